@@ -1,0 +1,1 @@
+"""Choosing units, sharing widths out and tuning, on plain arrays and functions."""

@@ -1,0 +1,1 @@
+"""A layer's kernel: its moments, its spectrum and its degree of freedom."""

@@ -1,0 +1,1 @@
+"""Reading a model's layer inputs and writing narrower layers."""

@@ -1,0 +1,1 @@
+"""Networks as pytrees, and the paper's norm-constrained class F."""

@@ -1,0 +1,1 @@
+"""Host drivers: they check input, batch it, make choices and give verdicts."""
