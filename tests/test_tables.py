@@ -1,4 +1,5 @@
-from datetime import date
+from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -109,10 +110,17 @@ def test_workbook_is_read_from_the_sheet_that_names_the_columns(tmp_path):
     assert_reads_as_clean(path, sheet="sales")
 
 
-def test_stored_numbers_do_not_depend_on_the_decimal_mark_of_text_cells(tmp_path):
-    cells = {"x": [1.234, "12,5"], "on": [True, False], "day": [date(2024, 1, 2)] * 2, "y": [1, 2]}
-    pd.DataFrame(cells).to_excel(tmp_path / "table.xlsx", index=False)
-    table = read_training_table(tmp_path / "table.xlsx", "y", ReadOptions())
+@pytest.mark.parametrize(
+    ("name", "write", "x"),
+    [
+        ("table.xlsx", pd.DataFrame.to_excel, [1.234, "12,5"]),
+        ("table.parquet", pd.DataFrame.to_parquet, [Decimal("1.234"), Decimal("12.5")]),
+    ],
+)
+def test_stored_values_keep_their_meaning_whatever_the_decimal_mark(tmp_path, name, write, x):
+    cells = {"x": x, "on": [True, False], "day": [datetime(2024, 1, 2)] * 2, "y": [1, 2]}
+    write(pd.DataFrame(cells), tmp_path / name, index=False)
+    table = read_training_table(tmp_path / name, "y", ReadOptions(decimal=","))
     assert table.features.to_dict("list") == {"x": [1.234, 12.5], "on": ["True", "False"]}
     assert table.left_out == {"day": "date"}
 
@@ -258,6 +266,14 @@ def test_names_that_differ_only_in_case_are_kept_apart(predict):
 )
 def test_prediction_keeps_rows_of_missing_values(predict, content, expected):
     np.testing.assert_array_equal(predict(content, ["x"]).x, expected)
+
+
+def test_an_empty_worksheet_row_is_not_a_row_to_predict(tmp_path):
+    pd.DataFrame({"x": [1, NAN, NAN, 4], "z": ["a", NAN, "c", "d"]}).to_excel(
+        tmp_path / "t.xlsx", index=False
+    )
+    rows = read_prediction_table(tmp_path / "t.xlsx", ["x"], [], ReadOptions())
+    np.testing.assert_array_equal(rows.x, [1, NAN, 4])
 
 
 @given(

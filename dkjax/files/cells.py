@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile
@@ -64,6 +65,8 @@ def read_cells(path: Path, wanted: Sequence[str], options: ReadOptions) -> Cells
             grid = _read_parquet(path)
         case ".xlsx" | ".xlsm":
             grid = _under_header(_read_worksheet(path, wanted, options).rename_axis("row"), options.names)
+            if grid.shape[1] > 1:  # An empty row is a worksheet's blank line.
+                grid = grid.loc[~_is_empty(grid).all(axis="columns")]
         case ".xls" | ".xlsb" | ".ods" | ".numbers" | ".json" | ".gz" | ".zip":
             raise ValueError("This format is not supported. Save the table as CSV, TSV, .xlsx or .parquet.")
         case _:
@@ -136,12 +139,12 @@ def _is_empty(grid: pd.DataFrame) -> pd.DataFrame:
 
 
 def _column(name: str, cells: pd.Series, missing: set[str]) -> Column:
-    if cells.dtype == object:
-        is_number = cells.map(type).isin([int, float])
-    else:
-        is_number = pd.Series(cells.dtype.kind in "iuf", cells.index)
-    stored = cells.loc[is_number].astype(float).reindex(cells.index)
-    text = cells.loc[~is_number].dropna().astype(TEXT)
+    if cells.dtype.kind in "iuf":
+        return Column(name, cells.iloc[:0].astype(TEXT), cells.astype(float))
+    stored = pd.Series(np.nan, cells.index)
+    if cells.dtype == object:  # A worksheet may mix stored numbers and text in one column.
+        stored = cells.where(cells.map(type).isin([int, float, Decimal])).astype(float)
+    text = cells.loc[stored.isna()].dropna().astype(TEXT)
     # Plain numbers are most of a large table, and need no tidying.
     words = text.loc[~text.str.fullmatch(r"[-+.,0-9e]+")]
     tidied = {word: tidy(word) for word in words.unique()}
