@@ -93,7 +93,7 @@ class Pass(NamedTuple):
     outputs: tuple[Array, ...]
 
 
-def run(network: Network, x: Real[ArrayLike, "..."], nudges: Sequence[Array] | None = None) -> Pass:
+def run(network: Network, x: Real[ArrayLike, "..."], nudges: Sequence[Array | None] = ()) -> Pass:
     """The forward pass. `nudges` are added to the layers' outputs, to differentiate with respect to those."""
     a = jnp.asarray(x)
     if a.ndim == 0 or a.shape[-1] != network.sizes[0]:
@@ -102,8 +102,8 @@ def run(network: Network, x: Real[ArrayLike, "..."], nudges: Sequence[Array] | N
     for index, (weight, bias) in enumerate(network.layers):
         z = jnp.matmul(a, weight, precision="highest")
         z = z + jnp.broadcast_to(bias, z.shape)
-        if nudges is not None:
-            z = z + nudges[index]
+        if nudges and (nudge := nudges[index]) is not None:
+            z = z + nudge
         inputs.append(a)
         outputs.append(z)
         a = ACTIVATIONS[network.activation](z)

@@ -1,6 +1,7 @@
 """Rescaling units without changing the function, which a positively homogeneous activation allows."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -43,6 +44,20 @@ def canonical(network: Network, x: Real[ArrayLike, "rows inputs"]) -> Network:
     """The same function on `x`, with spectra that do not depend on how the units were scaled."""
     rms = [jnp.sqrt(jnp.mean(a**2, axis=0)) for a in activations(network, x)]
     return rescale(network, canonical_scales(network, rms))
+
+
+@jax.jit
+def balanced(network: Network) -> Network:
+    """The same function with about the smallest norms: each unit's weights in and out have equal norm."""
+
+    def sweep(_: int, network: Network) -> Network:
+        scales = []
+        for before, after in pairwise(network.layers):
+            incoming = jnp.sum(before.weight**2, axis=0) + before.bias**2
+            scales.append(_divide(jnp.sum(after.weight**2, axis=1), incoming) ** 0.25)
+        return rescale(network, scales)
+
+    return jax.lax.fori_loop(0, 20, sweep, network)
 
 
 def _divide(top: Array, bottom: Array) -> Array:

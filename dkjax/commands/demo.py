@@ -1,0 +1,20 @@
+"""`dkjax demo`: the main job on a real table that needs no download."""
+
+from typing import Any
+
+from sklearn.datasets import load_diabetes
+
+from dkjax.commands.fit import fitted
+from dkjax.display.summary import in_words
+from dkjax.files.tables import TrainingTable
+
+
+def run_demo(method: str, seed: int) -> None:
+    print(
+        "Diabetes progression after one year (Efron, Hastie, Johnstone and Tibshirani, 2004).\n", flush=True
+    )
+    data: Any = load_diabetes(as_frame=True, scaled=False)
+    table = TrainingTable(data.data, data.target.rename("progression"), len(data.target), 0, {})
+    regressor, found = fitted(table, method, seed)
+    print(in_words(found, regressor))
+    print("\nFor your own table: dkjax fit TABLE --target COLUMN --out DIR")

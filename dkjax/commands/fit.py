@@ -1,0 +1,49 @@
+"""`dkjax fit`: read a table, size a network for it, save it and say what happened."""
+
+import json
+import sys
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+from dkjax.display.progress import progress_bar
+from dkjax.display.summary import facts, in_words
+from dkjax.files.store import MODEL_FILE, save
+from dkjax.files.tables import ReadOptions, TrainingTable, read_training_table
+from dkjax.workflows.regressor import Regressor
+
+
+def fit_table(
+    path: Path,
+    target: str,
+    options: ReadOptions,
+    out: Path,
+    method: str,
+    seed: int,
+    *,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    if (out / MODEL_FILE).exists() and not overwrite:
+        raise FileExistsError(f"{out} already holds a model; pass --overwrite to replace it")
+    _require_writable(out)
+    regressor, found = fitted(read_training_table(path, target, options), method, seed)
+    regressor.missing_words_ = options.missing  # pyright: ignore[reportAttributeAccessIssue]
+    save(regressor, out / MODEL_FILE, overwrite=overwrite)
+    print(json.dumps(found, indent=2) if as_json else in_words(found, regressor))
+    print(f"Saved in {out}.", file=sys.stderr if as_json else sys.stdout)
+
+
+def fitted(table: TrainingTable, method: Any, seed: int) -> tuple[Regressor, dict[str, Any]]:
+    with progress_bar() as progress:
+        regressor = Regressor(method, impute=True, random_state=seed)
+        regressor.fit(table.features, table.target, progress=progress)
+    return regressor, facts(regressor, **vars(table))
+
+
+def _require_writable(out: Path) -> None:
+    """Find out before the training, not after it."""
+    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    if not nearest.is_dir():
+        raise NotADirectoryError(f"{nearest} is a file; --out needs a folder")
+    TemporaryFile(dir=nearest).close()

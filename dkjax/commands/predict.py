@@ -1,0 +1,42 @@
+"""`dkjax predict`: one line of CSV for each row of a table."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dkjax.files.store import MODEL_FILE, load
+from dkjax.files.tables import ReadOptions, read_prediction_table
+from dkjax.workflows.regressor import Regressor
+
+
+def predict_table(model: Path, path: Path, options: ReadOptions) -> None:
+    regressor = load(model / MODEL_FILE if model.is_dir() else model)
+    if not (isinstance(regressor, Regressor) and hasattr(regressor, "feature_names_in_")):
+        raise ValueError(f"{model} does not hold a Regressor that was fitted on named columns")
+    if regressor.network_.sizes[-1] != 1:
+        raise ValueError(f"{model} predicts several targets; use it from Python")
+    kinds = dict(zip(regressor.feature_names_in_, regressor.encoding_.categories, strict=True))
+    numeric = [name for name, known in kinds.items() if known is None]
+    categorical = [name for name in kinds if name not in numeric]
+    # A code such as -999 that meant "missing" in training must not be read as a number now.
+    options = replace(options, missing=(*options.missing, *getattr(regressor, "missing_words_", ())))
+    table = read_prediction_table(path, numeric, categorical, options).reindex(columns=list(kinds))
+    columns = {"prediction": regressor.predict(table).ravel()}
+    pd.DataFrame(columns).to_csv(sys.stdout, index=False, lineterminator="\n")
+    for name, strange in zip(kinds, regressor.unfamiliar(table).T, strict=True):
+        _flag(
+            name, strange, "lies outside the training range" if name in numeric else "is an unseen category"
+        )
+        _flag(
+            name, np.asarray(table[name].isna() & (name in numeric)), "is missing, and was read as the median"
+        )
+
+
+def _flag(column: str, marked: np.ndarray, what: str) -> None:
+    rows = np.flatnonzero(marked) + 1
+    if len(rows):
+        listed = ", ".join(map(str, rows[:10])) + (f" and {len(rows) - 10:,} more" if len(rows) > 10 else "")
+        print(f"dkjax: {column!r} {what} in row{'s' * (len(rows) > 1)} {listed}", file=sys.stderr)

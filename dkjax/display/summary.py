@@ -1,0 +1,74 @@
+"""The facts of a fitted table, for scripts and in words."""
+
+from typing import Any
+
+import pandas as pd
+
+from dkjax.workflows.regressor import Regressor
+
+
+def facts(
+    regressor: Regressor,
+    features: pd.DataFrame,
+    target: pd.Series,
+    rows_read: int,
+    rows_dropped: int,
+    left_out: dict[str, str],
+) -> dict[str, Any]:
+    """What `dkjax fit` reports, as JSON values."""
+    sizing = regressor.sizing_
+    columns = [*features.items(), (target.name, target)]
+    categories = [*regressor.encoding_.categories, None]
+    layers = zip(sizing.trained, sizing.dead, sizing.dof, sizing.chosen, strict=True)
+    return {
+        "target": target.name,
+        "method": regressor.method,
+        "rows_read": rows_read,
+        "rows_dropped": rows_dropped,
+        "columns": {
+            name: _column(values, known) for (name, values), known in zip(columns, categories, strict=True)
+        },
+        "left_out": left_out,
+        "layers": [
+            dict(zip(("trained_width", "dead_units", "N", "chosen_width"), layer, strict=True))
+            for layer in layers
+        ],
+        "lam": sizing.lam,
+        "radius": sizing.radius,
+        "parameters": sizing.parameters,
+        "held_out_rows": len(sizing.observed),
+        "held_out_rmse": sizing.errors,
+        "notes": sizing.notes,
+    }
+
+
+def _column(values: pd.Series, categories: list[str] | None) -> dict[str, Any]:
+    missing = {"missing": int(values.isna().sum())}
+    if categories is not None:
+        return {"categories": [name for name in categories if name]} | missing
+    return {"low": float(values.min()), "high": float(values.max())} | missing
+
+
+def column_in_words(column: dict[str, Any]) -> str:
+    if "categories" in column:
+        names = column["categories"]
+        text = ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+    else:
+        text = f"{column['low']:.6g} to {column['high']:.6g}"
+    return text + (f" ({column['missing']:,} missing)" if column["missing"] else "")
+
+
+def in_words(found: dict[str, Any], regressor: Regressor) -> str:
+    dropped = (
+        f"dropped {found['rows_dropped']:,} with no {found['target']}"
+        if found["rows_dropped"]
+        else "dropped none"
+    )
+    described = {name: column_in_words(column) for name, column in found["columns"].items()}
+    described[found["target"]] += " (the target)"
+    described |= {name: f"left out: {reason}" for name, reason in found["left_out"].items()}
+    indent = max(map(len, described))
+    lines = [f"  {name:<{indent}}  {text}" for name, text in described.items()]
+    return "\n".join(
+        [f"Read {found['rows_read']:,} rows and {dropped}.", *lines, "", repr(regressor.sizing_)]
+    )

@@ -1,0 +1,131 @@
+"""Streaming second moments that stay on the device in float32 and are read once in float64."""
+
+from itertools import combinations_with_replacement, pairwise
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+
+class Sum(NamedTuple):
+    """A compensated sum: `high + low` has about twice the digits of either."""
+
+    high: Array
+    low: Array
+
+    @staticmethod
+    def of(value: Array) -> "Sum":
+        return Sum(value, jnp.zeros_like(value))
+
+    def plus(self, term: Array, remainder: Any = 0) -> "Sum":
+        """Knuth's two-sum: what rounding drops from `high` is kept in `low`."""
+        high = self.high + term
+        taken = high - self.high
+        return Sum(high, self.low + ((self.high - (high - taken)) + (term - taken)) + remainder)
+
+    def float64(self) -> np.ndarray:
+        return np.asarray(self.high, np.float64) + np.asarray(self.low, np.float64)
+
+
+class Moments(NamedTuple):
+    """The count, mean and centred sum of squares of rows of activations, as a pytree.
+
+    Centring keeps small eigenvalues accurate when the mean is large. `scatter` holds only the tiles on and
+    above the diagonal, because XLA's matrix product does not exploit symmetry.
+
+    >>> moments = Moments.zeros(2).update(np.array([[1.0, 0.0], [3.0, 4.0]]))
+    >>> moments.finalize()
+    (2.0, array([2., 2.]), array([[1., 2.],
+           [2., 4.]]))
+    """
+
+    rows: Sum
+    mean: Sum
+    scatter: tuple[Sum, ...]
+
+    @staticmethod
+    def zeros(width: int) -> "Moments":
+        """The moments of no rows."""
+
+        def zero(*shape: int) -> Sum:
+            return Sum(*jax.device_put([np.zeros(shape, np.float32), np.zeros(shape, np.float32)]))
+
+        tiles = (zero(i.stop - i.start, j.stop - j.start) for i, j in _tiles(width))
+        return Moments(zero(), zero(width), tuple(tiles))
+
+    @property
+    def width(self) -> int:
+        return self.mean.high.shape[-1]
+
+    def update(self, batch: Any, mask: Any = None) -> "Moments":
+        """Add the rows of `batch`, a (..., width) JAX, NumPy or torch array.
+
+        `mask` has the batch's leading shape, and holds booleans or weights. Rows at 0 may hold anything.
+        """
+        batch, mask = as_array(batch), None if mask is None else as_array(mask)
+        if batch.shape[-1:] != (self.width,):
+            raise ValueError(f"expected rows of width {self.width}, but the batch has shape {batch.shape}")
+        if mask is not None and mask.shape != batch.shape[:-1]:
+            raise ValueError(f"a batch of shape {batch.shape} needs a mask of shape {batch.shape[:-1]}")
+        updated = _update(self, batch, mask)
+        # JAX may still be reading a host array in place when its owner overwrites it.
+        return jax.block_until_ready(updated) if isinstance(batch, np.ndarray) else updated
+
+    def merge(self, other: "Moments") -> "Moments":
+        """The moments of both sets of rows together (Chan's formula)."""
+        if other.width != self.width:
+            raise ValueError(f"cannot merge moments of widths {self.width} and {other.width}")
+        mine, theirs = self.rows.high + self.rows.low, other.rows.high + other.rows.low
+        share = theirs / jnp.where(theirs > 0, mine + theirs, 1)
+        gap = (other.mean.high - self.mean.high) + (other.mean.low - self.mean.low)
+        scatter = (
+            left.plus(right.high + jnp.outer(mine * share * gap[i], gap[j]), right.low)
+            for (i, j), left, right in zip(_tiles(self.width), self.scatter, other.scatter, strict=True)
+        )
+        return Moments(self.rows.plus(*other.rows), self.mean.plus(share * gap), tuple(scatter))
+
+    def finalize(self) -> tuple[float, np.ndarray, np.ndarray]:
+        """The count, mean and covariance (divided by the count), on the host in float64."""
+        rows = float(self.rows.float64())
+        if rows == 0:
+            raise ValueError("there are no rows: the data is empty or wholly masked")
+        covariance = np.empty((self.width, self.width))
+        for (i, j), tile in zip(_tiles(self.width), self.scatter, strict=True):
+            values = tile.float64() / rows
+            covariance[i, j], covariance[j, i] = values, values.T
+        return rows, self.mean.float64(), covariance
+
+
+def as_array(values: Any) -> Any:
+    """A JAX array as it is; anything else, a torch tensor included, as a real NumPy array."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() else values  # NumPy has no bfloat16
+    array = values if isinstance(values, jax.Array) else np.asarray(values)
+    if array.dtype.kind in "cOSUMm":
+        raise ValueError(f"expected an array of real numbers, not of {array.dtype}")
+    return array
+
+
+def _tiles(width: int) -> list[tuple[slice, slice]]:
+    bands = min(max(width // 256, 1), 4)
+    edges = [width * band // bands for band in range(bands + 1)]
+    return list(combinations_with_replacement([slice(*pair) for pair in pairwise(edges)], 2))
+
+
+@jax.jit
+def _update(moments: Moments, batch: Array, mask: Array | None) -> Moments:
+    a = batch.reshape(-1, moments.width).astype(jnp.float32)
+    weights = jnp.ones(len(a), jnp.float32) if mask is None else mask.reshape(-1).astype(jnp.float32)
+    if mask is not None:
+        a = jnp.where(weights[:, None] > 0, a, 0)
+    rows = jnp.sum(weights)
+    mean = jnp.matmul(weights, a, precision="highest") / jnp.where(rows > 0, rows, 1)
+
+    def centred(band: slice) -> Array:
+        return (a[:, band] - mean[None, band]) * jnp.sqrt(weights)[:, None]
+
+    tiles = (jnp.matmul(centred(i).T, centred(j), precision="highest") for i, j in _tiles(moments.width))
+    return moments.merge(Moments(Sum.of(rows), Sum.of(mean), tuple(map(Sum.of, tiles))))

@@ -1,0 +1,200 @@
+"""A measured spectrum, and what its rows can say about the degree of freedom."""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+
+from dkjax.kernel.decay import Decay, fit_decay
+
+_EPSILON = float(np.finfo(np.float32).eps)
+
+
+class UnresolvedWarning(UserWarning):
+    """The rows are too few, or too uneven, to pin `N(lam)` down."""
+
+
+class DofRange(NamedTuple):
+    """An estimate of `N(lam)`. `low` and `high` bracket it in expectation, not with certainty."""
+
+    estimate: float
+    low: float
+    """The paper's plug-in value."""
+    high: float
+    """The leave-one-out value, at most the width: the cautious input to Eq. 9."""
+    doubt: str | None
+    """Why `estimate` may be well below the truth, or None."""
+
+
+class RowSample(NamedTuple):
+    """A bounded random sample of the rows, in whole sequences."""
+
+    rows: np.ndarray
+    sequences: np.ndarray
+    """The sequence that each row belongs to."""
+    share: float
+    """The sample's share of all rows."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Spectrum:
+    """The spectrum of one layer's sum kernel, as a float64 record on the host."""
+
+    rows: int
+    mean: np.ndarray
+    covariance: np.ndarray
+    sample: RowSample | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.mean)
+
+    @property
+    def mean_squares(self) -> np.ndarray:
+        return np.diag(self.covariance) + self.mean**2
+
+    @property
+    def dead(self) -> int:
+        """The number of units that were zero on every row."""
+        return int(np.sum(self.mean_squares == 0))
+
+    @property
+    def trace(self) -> float:
+        return float(self.mean_squares.sum())
+
+    @property
+    def resolution(self) -> float:
+        """The size of eigenvalue that float32 rounding alone could produce."""
+        return _EPSILON * float(np.trace(self.covariance)) + (100 * _EPSILON) ** 2 * self.trace
+
+    @cached_property
+    def eigenvalues(self) -> np.ndarray:
+        """Of `gram(a) / rows`: one for each unit, descending and never negative."""
+        values = np.maximum(np.linalg.eigvalsh(self._second_moment())[::-1], 0)
+        values[min(self.rows, self.width - self.dead) :] = 0
+        return values
+
+    def dof(self, lam: Any, method: Literal["debiased", "sample"] = "debiased") -> Any:
+        """An estimate of `N(lam)` (Eq. 5), for one `lam` or an array, in the eigenvalues' own units.
+
+        "sample" is the paper's plug-in value `Nhat(lam)`, which is biased low. "debiased" is `Nhat(l)` at the
+        `l` that solves `l / (1 - Nhat(l) / rows) = lam`; it warns when `dof_range` has a doubt.
+        """
+        if method not in ("debiased", "sample"):
+            raise ValueError(f"method must be 'debiased' or 'sample', not {method!r}")
+        lams = np.asarray(lam, dtype=float)
+        if method == "sample":
+            values = [self._plug_in(self._resolvable(value)) for value in lams.flat]
+        else:
+            ranges = [self.dof_range(value) for value in lams.flat]
+            values = [found.estimate for found in ranges]
+            doubts = [(value, found) for value, found in zip(lams.flat, ranges, strict=True) if found.doubt]
+            if doubts:
+                value, found = max(doubts)
+                message = f"N({value:.3g}) is about {found.low:.3g} to {found.high:.3g}: {found.doubt}"
+                warnings.warn(message, UnresolvedWarning, stacklevel=2)
+        return np.reshape(values, lams.shape) if lams.ndim else values[0]
+
+    def dof_range(self, lam: float) -> DofRange:
+        """The debiased `N(lam)`, with the range that the rows support."""
+        low = self._plug_in(self._resolvable(lam))
+        estimate = self._debiased(lam)
+        # Leave-one-out would give this if every row had the same leverage, as the correction assumes.
+        even = low / max(1 - low / self.rows, _EPSILON)
+        high = min(max(even, low + self._leave_out_excess(lam)), self.width)
+        doubt = None
+        if estimate > 0.9 * self.rows:
+            doubt = f"{self.rows} rows are too few to resolve it; use more rows or a larger lam"
+        elif high - even > 0.1 * estimate + 1:
+            doubt = "heavy tails, rarely active units or correlated rows bias it low; use more rows"
+        return DofRange(estimate, low, max(float(high), estimate), doubt)
+
+    def leverage(self, lam: float) -> np.ndarray:
+        """Each unit's share of the plug-in `N(lam)`: the diagonal of `S (S + lam)^-1`."""
+        return self._eigenvectors**2 @ self._shares(self._resolvable(lam))
+
+    def decay(self, first: int = 2, last: int | None = None) -> Decay:
+        """Fit Eq. 12 to the eigenvalues of rank `first` to `last`.
+
+        By default this leaves out the largest, which is mostly the mean, and the tail that the finite width,
+        the finite sample or rounding bends down.
+        """
+        if last is None:
+            resolved = int(np.sum(self.eigenvalues > self.resolution))
+            last = min(resolved, max(min((self.width - self.dead) // 2, self.rows // 4), first + 2))
+        return fit_decay(self.eigenvalues, first, last)
+
+    def scaled(self, scales: np.ndarray) -> "Spectrum":
+        """The spectrum after multiplying each unit by its scale."""
+        sample = self.sample and self.sample._replace(rows=self.sample.rows * scales.astype(np.float32))
+        covariance = self.covariance * scales * scales[:, None]
+        return replace(self, mean=self.mean * scales, covariance=covariance, sample=sample)
+
+    def __repr__(self) -> str:
+        few = "; too few rows to see every direction" if self.rows < self.width else ""
+        return (
+            f"Spectrum({self.rows:,} rows, {self.width} units, {self.dead} dead, trace {self.trace:.4g}{few})"
+        )
+
+    def _second_moment(self) -> np.ndarray:
+        return self.covariance + np.outer(self.mean, self.mean)
+
+    @cached_property
+    def _eigenvectors(self) -> np.ndarray:
+        return np.ascontiguousarray(np.linalg.eigh(self._second_moment())[1][:, ::-1])
+
+    def _resolvable(self, lam: float) -> float:
+        if not lam >= 0:
+            raise ValueError(f"lam must be zero or positive, not {lam}")
+        rank = min(self.rows, self.width - self.dead)
+        if rank and lam + self.eigenvalues[rank - 1] < self.resolution:
+            raise ValueError(
+                f"lam = {lam:.3g} is below what float32 sums resolve here; use {self.resolution:.2g} or more"
+            )
+        return lam
+
+    def _shares(self, lam: float) -> np.ndarray:
+        mu = self.eigenvalues
+        return mu / np.where(mu > 0, mu + lam, 1)
+
+    def _plug_in(self, lam: float) -> float:
+        return float(self._shares(lam).sum())
+
+    def _debiased(self, lam: float) -> float:
+        """Without a root the rows are exhausted, and the estimate is their number."""
+        if lam == 0 or np.isinf(lam):
+            return self._plug_in(lam)
+
+        def excess(log_share: float) -> float:
+            share = np.exp(log_share)
+            return share - (1 - self._plug_in(share * lam) / self.rows)
+
+        floor = np.log(1e-9)
+        if excess(floor) >= 0:
+            return self._plug_in(0)
+        root: Any = brentq(excess, floor, 0)
+        return self._plug_in(np.exp(root) * lam)
+
+    @cached_property
+    def _sampled_sequences(self) -> list[np.ndarray]:
+        """The sample in the eigenbasis, as one (sequences, length, width) array for each length."""
+        if self.sample is None:
+            return []
+        order = np.argsort(self.sample.sequences, kind="stable")
+        _, counts = np.unique(self.sample.sequences, return_counts=True)
+        rotated, lengths = self.sample.rows[order] @ self._eigenvectors, np.repeat(counts, counts)
+        return [rotated[lengths == length].reshape(-1, length, self.width) for length in np.unique(counts)]
+
+    def _leave_out_excess(self, lam: float) -> float:
+        """`sum h^2 / (1 - h)` over the eigenvalues `h` of each sequence's block of the hat matrix."""
+        mu, total = self.eigenvalues, 0.0
+        whitening = (mu > 0) / np.sqrt(self.rows * np.where(mu > 0, mu + lam, 1))
+        for sequences in self._sampled_sequences:
+            white = sequences * whitening
+            white = white if white.shape[1] <= self.width else white.mT
+            h = np.minimum(np.linalg.eigvalsh(white @ white.mT), 1 - _EPSILON)
+            total += float(np.sum(h**2 / (1 - h)))
+        return total / self.sample.share if self.sample else 0.0

@@ -1,0 +1,105 @@
+"""The spectrum of every layer of a model, in one streaming pass."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from dkjax.kernel.spectrum import DofRange, Spectrum
+from dkjax.models.protocol import Params, Runner
+from dkjax.network.layers import Network
+from dkjax.network.rescaling import canonical_scales
+from dkjax.workflows.adapt import adapt
+from dkjax.workflows.records import Progress, Tabular, silent
+from dkjax.workflows.rows import Mask, batch_size, spread, stream_rows
+from dkjax.workflows.spectrum import SpectrumStream
+
+FULL = 0.8  # of a layer's width
+
+
+@dataclass(frozen=True, repr=False)
+class Analysis(Tabular):
+    """Each layer's spectrum, in forward order."""
+
+    layers: dict[str, Spectrum]
+    lam: float
+    """Where the table reads `N`, relative to each layer's trace."""
+    left_whole: dict[str, str] = field(default_factory=dict)
+    """The layers that `shrink` cannot narrow, each with its reason."""
+
+    def dof(self, lam: float | None = None) -> dict[str, DofRange]:
+        """Each layer's `N`, at `lam` times its trace."""
+        share = self.lam if lam is None else lam
+        return {name: layer.dof_range(share * layer.trace) for name, layer in self.layers.items()}
+
+    @property
+    def full(self) -> list[str]:
+        """The layers whose `N` nearly fills their width. The paper's advice is to train those wider."""
+        return [name for name, dof in self.dof().items() if dof.estimate >= FULL * self.layers[name].width]
+
+    def columns(self) -> dict[str, Any]:
+        dofs = self.dof().values()
+        return {
+            "layer": list(self.layers),
+            "width": [layer.width for layer in self.layers.values()],
+            "dead": [layer.dead for layer in self.layers.values()],
+            "N": [round(dof.estimate, 1) for dof in dofs],
+            "N range": [f"{dof.low:.1f}-{dof.high:.1f}" for dof in dofs],
+        }
+
+    def remarks(self) -> list[str]:
+        return [
+            f"N is an estimate at lam = {self.lam:g} x trace. It is not a width: shrink measures that.",
+            *(f"{name}: N nearly fills the layer, so a wider one may fit better." for name in self.full),
+            *(f"{name}: {dof.doubt}." for name, dof in self.dof().items() if dof.doubt),
+            *(f"{name} cannot shrink: {reason}." for name, reason in self.left_whole.items()),
+        ]
+
+
+def analyze(
+    model: Any, data: Any, *, mask: Mask = None, lam: float = 1e-4, progress: Progress = silent
+) -> Analysis:
+    """Measure the spectrum of every hidden layer of `model` on `data`.
+
+    A `Network`'s units are first put on the canonical scale, so that rescaling them changes nothing.
+
+    Args:
+        data: an array of inputs, or an iterable of batches, which is read once.
+        mask: true for the rows (or positions) to use: an array, or a function from a batch to one.
+        lam: where the printed table reads `N`, relative to each layer's trace.
+    """
+    if not lam > 0:
+        raise ValueError(f"lam must be positive, not {lam}")
+    parts = stream_rows(data, mask)
+    first = next(parts)
+    adapted = adapt(model, first)
+    size = batch_size(adapted, first)
+    params = jax.device_put(adapted.params)
+    streams = {name: SpectrumStream(f"layer {name}") for name in adapted.layers}
+    for rows in chain([first], parts):
+        for index, (batch, used) in enumerate(rows.batches(size)):
+            progress("measuring spectra", index * size / len(rows))
+            for name, (values, counted) in _read(adapted.run, adapted.layers, params, batch, used).items():
+                streams[name].add(values, counted)
+    layers = {name: stream.finish() for name, stream in streams.items()}
+    if isinstance(model, Network):
+        layers = _canonical(model, layers)
+    return Analysis(layers, lam, adapted.left_whole)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _read(run: Runner, names: tuple[str, ...], params: Params, batch: Any, mask: Array) -> dict[str, Any]:
+    inputs = run(params, batch, {}).inputs
+    return {name: (inputs[name], spread(mask, inputs[name].shape[:-1])) for name in names}
+
+
+def _canonical(network: Network, layers: dict[str, Spectrum]) -> dict[str, Spectrum]:
+    scales = canonical_scales(network, [np.sqrt(layer.mean_squares) for layer in layers.values()])
+    return {
+        name: layer.scaled(np.asarray(scale, float))
+        for (name, layer), scale in zip(layers.items(), scales, strict=True)
+    }

@@ -1,0 +1,200 @@
+"""Cutting a model to given widths: select units, refit, correct and tune.
+
+Until the end, a removed unit is one whose outgoing weights are zero. Shapes therefore stay as they were,
+and a search over widths reuses the same compiled programs.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from dkjax.compression.selection import Ranking, Regression, rank_units
+from dkjax.compression.tuning import tune
+from dkjax.models.protocol import Block, Params, Runner, narrow
+from dkjax.workflows.passes import Finalized, Passes, example_losses
+from dkjax.workflows.records import Progress, silent
+from dkjax.workflows.rows import Rows
+
+
+class Cut(NamedTuple):
+    """Parameters at the original shapes, and the units of each block that they still use."""
+
+    params: Params
+    kept: dict[str, np.ndarray]
+
+
+class Cutter:
+    """Fits narrower versions of one model on one set of rows."""
+
+    def __init__(self, passes: Passes, rows: Rows, progress: Progress = silent) -> None:
+        self.passes, self.rows, self.progress = passes, rows, progress
+        self.model, self.blocks = passes.model, passes.model.blocks
+
+    @cached_property
+    def _survey(self) -> dict[str, tuple[Regression, np.ndarray]]:
+        """Each block's regression in the original model, and how much the output minds its errors."""
+        self.progress("measuring sensitivities", 0)
+        slopes, survey = self.passes.slopes(self.model.params, self.rows), {}
+        for block in self.blocks:
+            (mean, covariance), hessian = slopes.pop(block.name)
+            weight, bias = _affine(self.model.params, block)
+            mean, covariance = mean[: len(weight)], covariance[: len(weight), : len(weight)]
+            moments = np.append(mean, mean @ weight + bias), np.hstack([covariance, covariance @ weight])
+            survey[block.name] = _regression(moments, weight, block), hessian
+        return survey
+
+    @cached_property
+    def rankings(self) -> dict[str, Ranking]:
+        """Each block's units, ranked with the rest of the model left whole."""
+        return {name: rank_units(problem, hessian / 2) for name, (problem, hessian) in self._survey.items()}
+
+    def cut(self, widths: Mapping[str, int]) -> Cut:
+        """Go forward through the blocks, fitting each one's original outputs from its already shrunk inputs."""
+        params, kept = dict(self.model.params), {}
+        untouched = True
+        for index, block in enumerate(self.blocks):
+            width = widths[block.name]
+            kept[block.name] = np.arange(block.width)
+            if untouched and width == block.width:
+                continue
+            problem, hessian = self._survey[block.name]
+            self.progress("choosing units", index / len(self.blocks))
+            if not untouched:
+                moments = self.passes.targets(params, block.name, self.rows)
+                problem = _regression(moments, _affine(params, block)[0], block)
+            kept[block.name] = np.sort(rank_units(problem, hessian, down_to=width).order[:width])
+            params |= _written(params, block, *problem.refit(kept[block.name]))
+            untouched = False
+        return Cut(params, kept)
+
+    def corrected(self, cut: Cut, judge: Rows, rounds: int) -> Cut:
+        """Refit every block by least squares to the error left at the output, while that helps on `judge`.
+
+        Each round is a Gauss-Newton step with a Kronecker-factored Hessian.
+        """
+        params, error = cut.params, self.passes.error(cut.params, judge).value
+        for done in range(rounds):
+            self.progress("refitting", done / rounds)
+            slopes = self.passes.slopes(params, self.rows)
+            steps = [_newton_step(*slopes.pop(block.name), block, cut.kept) for block in self.blocks]
+            best = params
+            for length in 0.5 ** np.arange(1, 6):
+                trial = dict(params)
+                for block, step in zip(self.blocks, steps, strict=True):
+                    moved = (
+                        old - length * new for old, new in zip(_affine(params, block), step, strict=True)
+                    )
+                    trial |= _written(params, block, *moved)
+                if (trial_error := self.passes.error(trial, judge).value) < error:
+                    best, error = trial, trial_error
+                elif best is not params:
+                    break
+            if best is params:
+                break
+            params = best
+        return Cut(params, cut.kept)
+
+
+class Tuning(NamedTuple):
+    """How long and on what to tune."""
+
+    rows: Rows
+    steps: int
+    batch_size: int
+    learning_rate: float
+    seed: int
+
+
+def tuned(passes: Passes, cut: Cut, tuning: Tuning, room: Mapping[str, int]) -> Cut:
+    """Train the blocks' weights towards the original's outputs, in arrays `room` units wide."""
+    blocks = passes.model.blocks
+    slots = {
+        block.name: np.append(kept, np.setdiff1d(np.arange(block.width), kept))[: room[block.name]]
+        for block in blocks
+        for kept in [cut.kept[block.name]]
+    }
+    params = narrow(cut.params, blocks, slots)
+    in_use = {
+        block.weight: np.resize(
+            np.isin(slots[block.name], cut.kept[block.name]), params[block.weight].shape[-2]
+        )
+        for block in blocks
+    }
+    names = {name for block in blocks for name in (block.weight, block.bias, *block.producers) if name}
+    free = {name: np.asarray(params.pop(name), np.float32) for name in names}
+    data = (tuning.rows.inputs, tuning.rows.mask)
+    static = (passes.model.run, passes.loss, tuning.steps, tuning.batch_size)
+    free = _tune(*static, free, params, passes.original, in_use, data, tuning.learning_rate, tuning.seed)
+    # Narrowing an array of positions tells where each tuned entry came from.
+    wide = {name: np.array(cut.params[name]) for name in names}
+    places = narrow({name: np.arange(a.size).reshape(a.shape) for name, a in wide.items()}, blocks, slots)
+    for name in names:
+        np.put(wide[name], places[name], np.asarray(free[name]).astype(wide[name].dtype))
+    return Cut(cut.params | wide, cut.kept)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _tune(
+    run: Runner,
+    loss: str,
+    steps: int,
+    batch_size: int,
+    free: Params,
+    fixed: Params,
+    original: Params,
+    in_use: dict[str, Array],
+    data: Any,
+    learning_rate: float,
+    seed: int,
+) -> Params:
+    def masked(free: Params) -> Params:
+        return free | {name: jnp.where(used[:, None], free[name], 0) for name, used in in_use.items()}
+
+    def raw_losses(free: Params, batch: Any) -> Array:
+        inputs, mask = batch
+        params = fixed | {name: value.astype(original[name].dtype) for name, value in masked(free).items()}
+        return example_losses(loss, run(original, inputs, {}).output, run(params, inputs, {}).output, mask)
+
+    # The optimiser's epsilon is absolute, so the loss must not depend on the output's units.
+    unit = raw_losses(free, jax.tree.map(lambda column: column[:batch_size], data)).mean() + 1e-30
+    return tune(
+        jax.random.key(seed),
+        free,
+        lambda free, batch: raw_losses(free, batch) / unit,
+        data,
+        steps=steps,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+    )
+
+
+def _affine(params: Params, block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """The block's reading layer as a float64 matrix and a bias."""
+    weight = np.asarray(params[block.weight], float)
+    bias = np.asarray(params[block.bias], float) if block.bias else np.zeros(weight.shape[-1])
+    return weight.reshape(-1, weight.shape[-1]), bias
+
+
+def _written(params: Params, block: Block, weight: np.ndarray, bias: np.ndarray) -> Params:
+    values = {block.weight: weight} | ({block.bias: bias} if block.bias else {})
+    return {name: new.reshape(params[name].shape).astype(params[name].dtype) for name, new in values.items()}
+
+
+def _regression(moments: Finalized, weight: np.ndarray, block: Block) -> Regression:
+    return Regression.of(*moments, weight, block.width, bias=block.bias is not None)
+
+
+def _newton_step(
+    moments: Finalized, hessian: np.ndarray, block: Block, kept: Mapping[str, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    no_weight = np.zeros((len(moments[0]) - len(hessian), len(hessian)))
+    weight, bias = _regression(moments, no_weight, block).refit(kept[block.name])
+    diagonal = np.diag(hessian)
+    damped = hessian + np.diag(np.where(diagonal > 0, 0.05 * diagonal, 1))
+    step = np.linalg.solve(damped, np.vstack([weight, bias]).T).T
+    return step[:-1], step[-1]

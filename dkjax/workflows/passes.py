@@ -1,0 +1,149 @@
+"""The passes over data that shrinking makes. Each holds one batch of activations and some moments."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from dkjax.compression.distances import DISTANCES
+from dkjax.kernel.moments import Moments
+from dkjax.models.protocol import Model, Params, Runner
+from dkjax.workflows.rows import Rows, batch_size, spread
+
+Finalized = tuple[np.ndarray, np.ndarray]  # a mean and a covariance
+
+
+class Error(NamedTuple):
+    """A measured error, and its standard error over independent examples."""
+
+    value: float
+    standard_error: float
+
+
+class Passes:
+    """Compares any parameters with a model's original ones."""
+
+    def __init__(self, model: Model, rows: Rows, loss: str, seed: int) -> None:
+        self.model, self.loss = model, loss
+        self.original = jax.device_put(model.params)
+        self._size = batch_size(model, rows)
+        self._key = jax.random.key(seed)
+
+    def targets(self, params: Params, name: str, rows: Rows) -> Finalized:
+        """The moments of a layer's features under `params` beside its original outputs."""
+        params = jax.device_put(params)
+        stream = (_targets(self.model.run, name, params, self.original, *batch) for batch in self._of(rows))
+        return _accumulate(stream)[name]
+
+    def slopes(self, params: Params, rows: Rows) -> dict[str, tuple[Finalized, np.ndarray]]:
+        """For each block: the moments of its features beside the loss's gradient in its outputs, and the
+        loss's mean Hessian in those outputs."""
+        names, params = tuple(block.name for block in self.model.blocks), jax.device_put(params)
+        found = _accumulate(
+            _slopes(self.model.run, self.loss, names, params, self.original, *batch, self._key, index)
+            for index, batch in enumerate(self._of(rows))
+        )
+        hessians = {name: found["probe", name] for name in names}
+        return {
+            name: (found["slope", name], covariance + np.outer(mean, mean))
+            for name, (mean, covariance) in hessians.items()
+        }
+
+    def error(self, params: Params, rows: Rows) -> Error:
+        """The mean KL divergence, or the output's root-mean-square change over its standard deviation."""
+        params = jax.device_put(params)
+        parts = [
+            _losses(self.model.run, self.loss, params, self.original, *batch) for batch in self._of(rows)
+        ]
+        sums, counts, means, scatters = (np.array(column, float) for column in zip(*parts, strict=True))
+        weights = counts.sum(axis=1)
+        loss = sums.sum() / weights.sum()
+        noise = np.linalg.norm(sums - loss * counts) / weights.sum()
+        if self.loss == "kl":
+            return Error(max(float(loss), 0.0), float(noise))
+        centre = weights @ means / weights.sum()
+        variance = (scatters.sum() + weights @ np.sum((means - centre) ** 2, axis=1)) / weights.sum()
+        variance = max(variance, 1e-8 * centre @ centre, 1e-60)  # a constant output still has a size
+        value = np.sqrt(loss / variance)
+        return Error(float(value), float(np.sqrt((loss + noise) / variance) - value))
+
+    def _of(self, rows: Rows) -> Iterable[tuple[Any, np.ndarray]]:
+        return rows.batches(self._size)
+
+
+def _accumulate(stream: Iterable[dict[Any, tuple[Array, Array]]]) -> dict[Any, Finalized]:
+    moments: dict[Any, Moments] = {}
+    for parts in stream:
+        for key, (values, mask) in parts.items():
+            moments[key] = (moments.get(key) or Moments.zeros(values.shape[-1])).update(values, mask)
+        jax.block_until_ready(moments)  # or batches of activations would queue up in memory
+    finalized = {key: total.finalize()[1:] for key, total in moments.items()}
+    for key, (_, covariance) in finalized.items():
+        if not np.isfinite(covariance).all():
+            raise ValueError(f"the model gives a NaN or an infinity at layer {np.ravel(key)[-1]}")
+    return finalized
+
+
+def _beside(mask: Array, *arrays: Array) -> tuple[Array, Array]:
+    values = jnp.concatenate([array.astype(jnp.float32) for array in arrays], axis=-1)
+    return values, spread(mask, values.shape[:-1])
+
+
+def _as_rows(output: Array) -> Array:
+    return (output[:, None] if output.ndim == 1 else output).astype(jnp.float32)
+
+
+def example_losses(loss: str, reference: Array, output: Array, mask: Array) -> Array:
+    """The loss summed over each example's counted positions."""
+    losses = DISTANCES[loss].between(_as_rows(reference), _as_rows(output))
+    return jnp.where(spread(mask, losses.shape), losses, 0).reshape(len(losses), -1).sum(axis=1)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _targets(run: Runner, name: str, params: Params, original: Params, batch: Any, mask: Array) -> Any:
+    return {
+        name: _beside(mask, run(params, batch, {}).features[name], run(original, batch, {}).outputs[name])
+    }
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _slopes(
+    run: Runner,
+    loss: str,
+    names: tuple[str, ...],
+    params: Params,
+    original: Params,
+    batch: Any,
+    mask: Array,
+    key: Array,
+    index: int,
+) -> Any:
+    reference = run(original, batch, {})
+
+    def nudged(nudges: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+        trace = run(params, batch, nudges)
+        return _as_rows(trace.output), trace.features
+
+    zeros = {name: jnp.zeros_like(reference.outputs[name]) for name in names}
+    output, pull_back, features = jax.vjp(nudged, zeros, has_aux=True)
+    (slopes,) = pull_back(jax.grad(lambda y: example_losses(loss, reference.output, y, mask).sum())(output))
+    noise = DISTANCES[loss].probe(jax.random.fold_in(key, index), output)
+    (probes,) = pull_back(jnp.where(spread(mask, output.shape[:-1])[..., None], noise, 0))
+    return {("slope", name): _beside(mask, features[name], slopes[name]) for name in names} | {
+        ("probe", name): _beside(mask, probes[name]) for name in names
+    }
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _losses(run: Runner, loss: str, params: Params, original: Params, batch: Any, mask: Array) -> Any:
+    reference = _as_rows(run(original, batch, {}).output)
+    used = spread(mask, reference.shape[:-1])
+    counts = used.reshape(len(used), -1).sum(axis=1)
+    flat, used = reference.reshape(-1, reference.shape[-1]), used.reshape(-1, 1)
+    mean = jnp.mean(flat, axis=0, where=used, keepdims=True)
+    scatter = jnp.sum((flat - mean) ** 2, where=used)
+    return example_losses(loss, reference, run(params, batch, {}).output, mask), counts, mean[0], scatter

@@ -1,0 +1,104 @@
+"""A model's input data as batches of one shape, so that every pass compiles once."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from dkjax.kernel.moments import as_array
+from dkjax.models.protocol import Model
+from dkjax.network.rows import require_finite
+
+BATCH_VALUES = 2**25  # activations held at once
+Mask = Any | Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Inputs on the host, with independent examples along the first axis of every array."""
+
+    inputs: Any
+    mask: np.ndarray
+    """Which examples count, or which positions in each."""
+
+    def __len__(self) -> int:
+        return len(self.mask)
+
+    def __getitem__(self, index: Any) -> "Rows":
+        return Rows(jax.tree.map(lambda array: array[index], self.inputs), self.mask[index])
+
+    def batches(self, size: int) -> Iterator[tuple[Any, np.ndarray]]:
+        """The last batch is filled up with masked copies."""
+        for start in range(0, len(self), size):
+            index = np.arange(start, start + size)
+            batch = self[np.minimum(index, len(self) - 1)]
+            batch.mask[index >= len(self)] = False
+            yield batch.inputs, batch.mask
+
+
+def stream_rows(data: Any, mask: Mask = None) -> Iterator[Rows]:
+    """Check `data`, which is one batch (an array, a tuple or a dict of arrays) or an iterable of them."""
+    single = hasattr(data, "shape") or isinstance(data, tuple | dict)
+    if not (single or mask is None or callable(mask)):
+        raise ValueError("with several batches, mask must be a function from a batch to its mask")
+    seen = 0
+    for batch in [data] if single else data:
+        inputs = jax.tree.map(_host_array, batch)
+        lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(inputs)}
+        if len(lengths) != 1 or () in lengths:
+            raise ValueError("a batch must be an array, or a tuple or dict of arrays, with rows along axis 0")
+        (length,) = lengths.pop()
+        given = mask(batch) if callable(mask) else mask
+        used = np.ones(length, bool) if given is None else np.asarray(as_array(given)) != 0
+        if used.shape[:1] != (length,):
+            raise ValueError(f"a mask of shape {used.shape} does not fit a batch of {length} rows")
+        inputs = jax.tree.map(lambda array, used=used, seen=seen: _cleaned(array, used, seen), inputs)
+        seen += length
+        if length:
+            yield Rows(inputs, used)
+    if not seen:
+        raise ValueError("the data has no rows")
+
+
+def collect_rows(data: Any, mask: Mask = None) -> Rows:
+    """All of `data`, read once, so that a generator serves for several passes."""
+    parts = [(rows.inputs, rows.mask) for rows in stream_rows(data, mask)]
+    if len({tuple(leaf.shape[1:] for leaf in jax.tree.leaves(part)) for part in parts}) > 1:
+        raise ValueError("batches differ in shape past their first axis; pad them, and pass a mask")
+    rows = Rows(*jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts))
+    return rows[rows.mask.reshape(len(rows), -1).any(axis=1)]
+
+
+def _host_array(values: Any) -> np.ndarray:
+    array = np.asarray(as_array(values))
+    return array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+
+
+def _cleaned(array: np.ndarray, used: np.ndarray, first_row: int) -> np.ndarray:
+    """Zero any NaN in the padding, which would otherwise reach gradients; refuse it elsewhere."""
+    if not jnp.issubdtype(array.dtype, jnp.floating):
+        return array
+    if not used.all():
+        array = np.where(spread(used, array.shape, np) | np.isfinite(array), array, 0).astype(array.dtype)
+    require_finite("the data", array, first_row)
+    return array
+
+
+def spread(mask: Any, shape: tuple[int, ...], xp: Any = jnp) -> Array:
+    """`mask` broadcast to `shape`; where positions have been pooled away, an example counts if any did."""
+    if mask.shape != shape[: mask.ndim]:
+        mask = mask.reshape(len(mask), -1).any(axis=1)
+        if shape[:1] != mask.shape:
+            raise ValueError(f"a layer's rows, of shape {shape}, do not start with the batch axis")
+    return xp.broadcast_to(mask.reshape(mask.shape + (1,) * (len(shape) - mask.ndim)), shape)
+
+
+def batch_size(model: Model, rows: Rows) -> int:
+    """A power of two of examples whose activations fit in `BATCH_VALUES`."""
+    trace = jax.eval_shape(model.run, model.params, rows[:1].inputs, {})
+    values = sum(leaf.size for leaf in jax.tree.leaves((trace.output, trace.features, trace.outputs)))
+    return 2 ** int(np.clip(np.log2(BATCH_VALUES / values), 0, 10))

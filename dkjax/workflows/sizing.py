@@ -1,0 +1,262 @@
+"""The main job: train wide, read the degrees of freedom, shrink along their path, and refit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array
+from sklearn.linear_model import RidgeCV
+
+from dkjax.estimators.erm import fit_erm
+from dkjax.models.plain import from_network, resized
+from dkjax.models.protocol import narrow
+from dkjax.network.ball import Radii
+from dkjax.network.layers import Network, count_parameters
+from dkjax.network.rescaling import balanced
+from dkjax.workflows.analyze import Analysis, analyze
+from dkjax.workflows.cutting import Cutter
+from dkjax.workflows.folds import Fold, Folds
+from dkjax.workflows.passes import Passes
+from dkjax.workflows.records import Progress, Tabular, in_threads
+from dkjax.workflows.rows import collect_rows
+
+RADII = [2 ** (step / 2) for step in range(-1, 9)]
+PATH = [1e-2, 1e-3, 2e-4, 5e-5, 1e-5, 1e-6]  # lam over trace
+SLACK = 1.02  # the small network's squared error may be this much of the wide one's
+WIDEST = 512
+MEASURED_ROWS = 8192
+
+
+@dataclass(frozen=True, repr=False)
+class Sizing(Tabular):
+    """How a table's network was sized. Errors are held-out root mean squares, in the target's units."""
+
+    trained: list[int]
+    dead: list[int]
+    dof: list[float]
+    chosen: list[int]
+    lam: float
+    """Where `dof` was read, relative to each layer's trace."""
+    radius: float
+    parameters: dict[str, int]
+    errors: dict[str, float]
+    """For the "wide" network, the "small" one and a "linear" model."""
+    observed: np.ndarray
+    predicted: np.ndarray
+    """The small network's predictions for the held-out rows, whose targets are `observed`."""
+    notes: list[str]
+
+    def columns(self) -> dict[str, Any]:
+        return {
+            "layer": [f"hidden{index + 1}" for index in range(len(self.trained))],
+            "trained width": self.trained,
+            "dead units": self.dead,
+            "N": np.round(self.dof, 1),
+            "chosen width": self.chosen,
+        }
+
+    def remarks(self) -> list[str]:
+        names = {"wide": "wide network", "small": "small network", "linear": "linear model"}
+        return [
+            f"N is an estimate at lam = {self.lam:.2g} x trace. Every ball has radius {self.radius:.3g}.",
+            f"Root-mean-square error on {len(self.observed):,} held-out rows:",
+            *(
+                f"  {name:<14}{self.errors[model]:>10.4g}  ({self.parameters[model]:,} parameters)"
+                for model, name in names.items()
+            ),
+            *self.notes,
+        ]
+
+
+class Trainer(NamedTuple):
+    """Trains every network of one search with a single compiled program."""
+
+    key: Array
+    hidden: tuple[int, ...]
+    activation: str
+    steps: int | None
+
+    def train(self, fold: Fold, radius: float, start: Network | None = None) -> Network:
+        large = len(fold.x) > 4096
+        fit = fit_erm(
+            self.key,
+            fold.x,
+            fold.y,
+            hidden=None if start else self.hidden,
+            init=start and balanced(resized(start, self.hidden)),
+            radii=Radii(radius, radius),
+            activation=self.activation,
+            steps=self.steps or int(np.clip(len(fold.x) // 4, 1200, 12_000)),
+            batch_size=256 if large else 128,
+            optimizer="soap",
+            learning_rate=0.01 if start else 0.1,
+            mask=fold.training,
+        )
+        if not np.isfinite(fit.risk):
+            raise FloatingPointError(f"training diverged at radius {radius:g}")
+        return resized(fit.network, start.hidden if start else self.hidden)
+
+
+class Wide:
+    """A wide network trained on one fold, and its narrower descendants."""
+
+    def __init__(self, trainer: Trainer, fold: Fold, radius: float) -> None:
+        self.trainer, self.fold, self.radius = trainer, fold, radius
+        self.network = trainer.train(fold, radius)
+        rows = np.flatnonzero(fold.training)
+        self._x = fold.x[rows[:: -(-len(rows) // MEASURED_ROWS)]]
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        return analyze(self.network, self._x)
+
+    def widths(self, lam: float) -> tuple[int, ...]:
+        """`N(lam)` of each layer, rounded up."""
+        return tuple(max(int(np.ceil(dof.estimate)), 1) for dof in self.analysis.dof(lam).values())
+
+    def shrunk(self, widths: Sequence[int]) -> Network:
+        """Cut to `widths`, then minimise the risk again within the same balls."""
+        if tuple(widths) == self.network.hidden:
+            return self.network
+        model, rows = from_network(self.network), collect_rows(self._x)
+        cut = Cutter(Passes(model, rows, "rms", 0), rows).cut(dict(zip(model.layers, widths, strict=True)))
+        return self.trainer.train(
+            self.fold, self.radius, model.build(narrow(cut.params, model.blocks, cut.kept))
+        )
+
+    def at(self, lam: float | None) -> Network:
+        return self.network if lam is None else self.shrunk(self.widths(lam))
+
+
+class Choice(NamedTuple):
+    """What the choosing rows settled. A `lam` of None keeps the wide network."""
+
+    trainer: Trainer
+    radius: float
+    lam: float | None
+    networks: list[Network]
+    """The chosen network of each choosing fold."""
+    notes: list[str]
+
+
+def choose(
+    folds: list[Fold], trainer: Trainer, radius: float | None, auto: bool, progress: Progress
+) -> Choice:
+    """Pick the radius unless it is given and, if `auto`, the widths."""
+    progress("choosing the radius", 0)
+    wides = _best_radius(folds, trainer, radius, progress)
+    lam, networks, notes = None, [wide.network for wide in wides], []
+    if auto:
+        wides = _widened(wides, progress)
+        lam, networks = _first_on_path(wides, progress)
+        if lam is None:
+            notes.append("No narrower network matched the wide one on the choosing rows, so it was kept.")
+    return Choice(wides[0].trainer, wides[0].radius, lam, networks, notes)
+
+
+def fit_chosen(folds: Folds, choice: Choice, progress: Progress) -> tuple[Network, Sizing]:
+    """Repeat the chosen recipe on the reporting folds for its error, and on every row for the result."""
+
+    def repeat(fold: Fold) -> tuple[Wide, Network]:
+        wide = Wide(choice.trainer, fold, choice.radius)
+        return wide, wide.at(choice.lam)
+
+    progress("measuring the error", 0)
+    *reports, (wide, small) = in_threads(repeat, [*folds.reporting, folds.final])
+    residuals = {
+        "wide": [report.fold.residuals(report.network) for report, _ in reports],
+        "small": [report.fold.residuals(network) for report, network in reports],
+        "linear": [_linear_residuals(fold) for fold in folds.reporting],
+    }
+    misses = {
+        name: np.vstack(
+            [part * fold.target.spread for part, fold in zip(parts, folds.reporting, strict=True)]
+        )
+        for name, parts in residuals.items()
+    }
+    observed = np.vstack([fold.target.restore(fold.y[fold.held_out]) for fold in folds.reporting])
+    errors = {name: float(np.sqrt(np.mean(miss**2))) for name, miss in misses.items()}
+    lam = choice.lam or wide.analysis.lam
+    notes = [
+        *choice.notes,
+        *(f"{name} is nearly full; a wider layer may fit better." for name in wide.analysis.full),
+    ]
+    if errors["linear"] < errors["small"]:
+        notes.append("The linear model did better than the network on this table.")
+    return small, Sizing(
+        trained=list(wide.network.hidden),
+        dead=[layer.dead for layer in wide.analysis.layers.values()],
+        dof=[dof.estimate for dof in wide.analysis.dof(lam).values()],
+        chosen=list(small.hidden),
+        lam=lam,
+        radius=choice.radius,
+        parameters={
+            "wide": wide.network.parameters,
+            "small": small.parameters,
+            "linear": count_parameters((small.sizes[0], small.sizes[-1])),
+        },
+        errors=errors,
+        observed=observed,
+        predicted=observed - misses["small"],
+        notes=notes,
+    )
+
+
+def _risk(wides: list[Wide], networks: Sequence[Network] | None = None) -> float:
+    networks = networks or [wide.network for wide in wides]
+    pairs = zip(wides, networks, strict=True)
+    return float(np.mean(np.vstack([wide.fold.residuals(network) for wide, network in pairs]) ** 2))
+
+
+def _best_radius(folds: list[Fold], trainer: Trainer, radius: float | None, progress: Progress) -> list[Wide]:
+    """Start in the middle of `RADII`, and go on outwards while the best lies at an end."""
+    tried: dict[float, list[Wide]] = {}
+    waiting = RADII[3:7] if radius is None else [radius]
+    while True:
+        jobs = [(fold, value) for value in waiting for fold in folds]
+        for wide in in_threads(lambda job: Wide(trainer, *job), jobs):
+            tried.setdefault(wide.radius, []).append(wide)
+        progress("choosing the radius", len(tried) / len(RADII))
+        best = min(tried, key=lambda value: _risk(tried[value]))
+        if radius is None:
+            place = RADII.index(best)
+            waiting = [value for value in RADII[max(place - 1, 0) : place + 2] if value not in tried]
+        if radius is not None or not waiting:
+            return tried[best]
+
+
+def _widened(wides: list[Wide], progress: Progress) -> list[Wide]:
+    """Double the layers that are full and start again, for as long as that lowers the error."""
+    while True:
+        first = wides[0]
+        layers = zip(first.analysis.layers, first.network.hidden, strict=True)
+        hidden = tuple(2 * m if name in first.analysis.full and 2 * m <= WIDEST else m for name, m in layers)
+        if hidden == first.network.hidden:
+            return wides
+        progress("starting again wider", 0)
+        train = partial(Wide, first.trainer._replace(hidden=hidden), radius=first.radius)
+        wider = in_threads(train, [wide.fold for wide in wides])
+        if _risk(wider) >= _risk(wides):
+            return wides
+        wides = wider
+
+
+def _first_on_path(wides: list[Wide], progress: Progress) -> tuple[float | None, list[Network]]:
+    """Lower `lam` until networks of width `N(lam)` predict as well as the wide ones."""
+    goal = SLACK * _risk(wides)
+    for index, lam in enumerate(PATH):
+        progress("choosing the widths", index / len(PATH))
+        networks = in_threads(partial(Wide.at, lam=lam), wides)
+        if _risk(wides, networks) <= goal:
+            return lam, networks
+    return None, [wide.network for wide in wides]
+
+
+def _linear_residuals(fold: Fold) -> np.ndarray:
+    rows = np.flatnonzero(fold.training)
+    x, y = fold.x.astype(float), fold.y.astype(float)
+    linear = RidgeCV(alphas=np.logspace(-4, 4, 17)).fit(x[rows], y[rows])
+    return y[fold.held_out] - linear.predict(x[fold.held_out]).reshape(len(fold.held_out), -1)

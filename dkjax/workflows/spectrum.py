@@ -1,0 +1,199 @@
+"""Streaming activations into a spectrum, in memory that does not grow with the rows."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from itertools import repeat, zip_longest
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from dkjax.kernel.moments import Moments, as_array
+from dkjax.kernel.spectrum import RowSample, Spectrum
+
+MAX_WIDTH = 16_384
+CHUNK_ROWS = 4096
+SAMPLE_ROWS = 2048
+
+
+def spectrum(activations: Any, *, mask: Any = None) -> Spectrum:
+    """The spectrum of a layer's activations.
+
+    Args:
+        activations: a (..., width) JAX, NumPy or torch array, an iterable of such batches, or `Moments`.
+            With three or more axes, the first counts independent sequences (or images).
+        mask: true for the rows to use: an array of the leading shape, or one such array for each batch.
+
+    >>> s = spectrum(np.tile([[2.0, 0.0], [0.0, 4.0]], (50, 1)))
+    >>> s.eigenvalues.round(4), round(s.dof(2.0, method="sample"), 4)
+    (array([8., 2.]), 1.3)
+    """
+    if isinstance(activations, Moments):
+        return spectrum_of_moments(activations, "the activations")
+    stream = SpectrumStream("the activations")
+    for batch, batch_mask in _with_masks(activations, mask):
+        stream.add(batch, batch_mask)
+    return stream.finish()
+
+
+def _with_masks(activations: Any, mask: Any) -> Iterator[tuple[Any, Any]]:
+    if hasattr(activations, "shape"):
+        yield activations, mask
+    elif mask is None:
+        yield from zip(activations, repeat(None))
+    else:
+        for batch, batch_mask in zip_longest(activations, mask):
+            if batch is None or batch_mask is None:
+                raise ValueError("mask must hold one mask for each batch")
+            yield batch, batch_mask
+
+
+def spectrum_of_moments(moments: Moments, name: str, sample: RowSample | None = None) -> Spectrum:
+    rows, mean, covariance = moments.finalize()
+    finite = np.isfinite(np.diag(covariance))
+    if not finite.all():
+        raise ValueError(f"column {np.argmin(finite)} of {name} is not finite, or too large to square")
+    return Spectrum(max(round(rows), 1), mean, covariance, sample)
+
+
+class _Tally(NamedTuple):
+    moments: Moments
+    sample: Array
+    fault: Array
+    """The chunk, row and column of the first value that is not finite, or -1."""
+
+
+@partial(jax.jit, donate_argnums=0)
+def _count(tally: _Tally, batch: Array, mask: Array, slots: Array, chunk: Array) -> _Tally:
+    rows, used = batch.reshape(-1, batch.shape[-1]), mask.reshape(-1, 1) != 0
+    moments = tally.moments.update(rows, used[:, 0])
+    arrivals = jnp.where(used[slots], rows[slots], 0).astype(jnp.float32)
+    sample = jnp.where(slots[:, None] >= 0, arrivals, tally.sample)
+
+    def locate() -> Array:
+        bad = used & ~jnp.isfinite(rows)
+        row, column = jnp.unravel_index(jnp.argmax(bad), bad.shape)
+        return jnp.where(bad.any(), jnp.stack([chunk, row, column]).astype(jnp.int32), tally.fault)
+
+    fresh = (tally.fault[0] < 0) & ~jnp.isfinite(moments.mean.high).all()
+    return _Tally(moments, sample, jax.lax.cond(fresh, locate, lambda: tally.fault))
+
+
+class SpectrumStream:
+    """Feeds batches of any shape to at most two compiled programs, without waiting for the device.
+
+    Device batches shaped like the first go straight in. The rest are gathered into chunks of one size.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._tally: _Tally | None = None
+        self._direct_shape: tuple[int, ...] = ()
+        self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
+        self._waiting_rows = 0
+        self._reservoir = _Reservoir()
+        self._chunk_starts: list[int] = []
+
+    def add(self, batch: Any, mask: Any = None) -> None:
+        batch = as_array(batch)
+        if batch.ndim < 2 or batch.shape[-1] == 0:
+            raise ValueError(f"{self.name} must have shape (..., rows, width), not {batch.shape}")
+        mask = np.ones(batch.shape[:-1], bool) if mask is None else as_array(mask)
+        if mask.shape != batch.shape[:-1]:
+            raise ValueError(f"a batch of shape {batch.shape} needs a mask of shape {batch.shape[:-1]}")
+        width = self._start(batch.shape).moments.width
+        if batch.shape[-1] != width:
+            raise ValueError(f"{self.name} changed from {width} units to {batch.shape[-1]} between batches")
+        if mask.size == 0:
+            return
+        self._reservoir.announce(len(batch), math.prod(batch.shape[1:-1]))
+        if isinstance(batch, jax.Array) and batch.shape == self._direct_shape:
+            self._flush()
+            self._send(batch, mask, mask.size)
+        else:
+            self._gather(np.asarray(batch).reshape(-1, width), np.asarray(mask).reshape(-1) != 0)
+
+    def finish(self) -> Spectrum:
+        self._flush()
+        if self._tally is None:
+            raise ValueError(f"there are no rows in {self.name}")
+        chunk, row, column = np.asarray(self._tally.fault).tolist()
+        if chunk >= 0:
+            row += self._chunk_starts[chunk]
+            raise ValueError(f"a NaN or an infinity in {self.name}, at row {row}, column {column}")
+        sample = self._reservoir.collect(np.asarray(self._tally.sample))
+        return spectrum_of_moments(self._tally.moments, self.name, sample)
+
+    def _start(self, shape: tuple[int, ...]) -> _Tally:
+        if self._tally is None:
+            if shape[-1] > MAX_WIDTH:
+                raise ValueError(
+                    f"{shape[-1]:,} units in {self.name} is past the limit of {MAX_WIDTH:,}; "
+                    "for fewer rows than units, use gram_eigenvalues"
+                )
+            sample, fault = np.zeros((SAMPLE_ROWS, shape[-1]), np.float32), np.full(3, -1, np.int32)
+            self._tally = _Tally(Moments.zeros(shape[-1]), *jax.device_put((sample, fault)))
+            self._direct_shape = shape if 256 <= math.prod(shape[:-1]) <= 16 * CHUNK_ROWS else ()
+        return self._tally
+
+    def _gather(self, rows: np.ndarray, mask: np.ndarray) -> None:
+        start = 0
+        while start < len(rows):
+            piece = slice(start, start + CHUNK_ROWS - self._waiting_rows)
+            whole = len(rows[piece]) == CHUNK_ROWS
+            # A piece that has to wait is copied, since its owner may reuse the memory for the next batch.
+            self._waiting.append((rows[piece].astype(np.float32, copy=not whole), mask[piece]))
+            self._waiting_rows += len(mask[piece])
+            start = piece.stop
+            if self._waiting_rows == CHUNK_ROWS:
+                self._flush()
+
+    def _flush(self) -> None:
+        if not self._waiting:
+            return
+        if missing := CHUNK_ROWS - self._waiting_rows:
+            width = self._waiting[0][0].shape[1]
+            self._waiting.append((np.zeros((missing, width), np.float32), np.zeros(missing, bool)))
+        pieces = zip(*self._waiting, strict=True)
+        rows, mask = self._waiting[0] if len(self._waiting) == 1 else map(np.concatenate, pieces)
+        self._send(rows, mask, self._waiting_rows)
+        jax.block_until_ready(self._tally)  # the device may be reading the caller's memory
+        self._waiting, self._waiting_rows = [], 0
+
+    def _send(self, batch: Any, mask: Any, rows: int) -> None:
+        self._chunk_starts.append(self._reservoir.seen)
+        slots = self._reservoir.offer(rows)
+        self._tally = _count(self._tally, batch, mask, slots, np.int32(len(self._chunk_starts) - 1))
+
+
+class _Reservoir:
+    """Decides on the host which rows the device keeps: those of the sequences with the lowest random rank."""
+
+    def __init__(self) -> None:
+        self.seen = 0
+        self._random = np.random.default_rng(0)
+        self._announced = np.empty(0)
+        self._ranks = np.full(SAMPLE_ROWS, np.inf)
+
+    def announce(self, sequences: int, length: int) -> None:
+        self._announced = np.append(self._announced, np.repeat(self._random.random(sequences), length))
+
+    def offer(self, rows: int) -> np.ndarray:
+        """For each slot of the sample, which of the next `rows` rows takes it, or -1."""
+        ranks, self._announced = self._announced[:rows], self._announced[rows:]
+        self.seen += rows
+        hopeful = np.flatnonzero(ranks < self._ranks.max())
+        winners = np.argsort(np.concatenate([self._ranks, ranks[hopeful]]), kind="stable")[:SAMPLE_ROWS]
+        arrivals = hopeful[winners[winners >= SAMPLE_ROWS] - SAMPLE_ROWS]
+        vacated = np.setdiff1d(np.arange(SAMPLE_ROWS), winners, assume_unique=True)
+        slots = np.full(SAMPLE_ROWS, -1, np.int32)
+        slots[vacated], self._ranks[vacated] = arrivals, ranks[arrivals]
+        return slots
+
+    def collect(self, rows: np.ndarray) -> RowSample:
+        filled = np.isfinite(self._ranks)
+        _, sequences = np.unique(self._ranks[filled], return_inverse=True)
+        return RowSample(rows[filled], sequences, filled.sum() / max(self.seen, 1))
