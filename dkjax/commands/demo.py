@@ -10,9 +10,7 @@ from dkjax.files.tables import TrainingTable
 
 
 def run_demo(method: str, seed: int) -> None:
-    print(
-        "Diabetes progression after one year (Efron, Hastie, Johnstone and Tibshirani, 2004).\n", flush=True
-    )
+    print("Diabetes progression after one year (Efron, Hastie, Johnstone and Tibshirani, 2004).\n", flush=True)
     data: Any = load_diabetes(as_frame=True, scaled=False)
     table = TrainingTable(data.data, data.target.rename("progression"), len(data.target), 0, {})
     regressor, found = fitted(table, method, seed)

@@ -8,6 +8,7 @@ from typing import Any
 
 from dkjax.display.progress import progress_bar
 from dkjax.display.summary import facts, in_words
+from dkjax.files.checkpoints import Checkpoints
 from dkjax.files.store import MODEL_FILE, save
 from dkjax.files.tables import ReadOptions, TrainingTable, read_training_table
 from dkjax.workflows.regressor import Regressor
@@ -27,17 +28,21 @@ def fit_table(
     if (out / MODEL_FILE).exists() and not overwrite:
         raise FileExistsError(f"{out} already holds a model; pass --overwrite to replace it")
     _require_writable(out)
-    regressor, found = fitted(read_training_table(path, target, options), method, seed)
+    checkpoints = Checkpoints(out / "checkpoints")
+    regressor, found = fitted(read_training_table(path, target, options), method, seed, checkpoints)
     regressor.missing_words_ = options.missing  # pyright: ignore[reportAttributeAccessIssue]
     save(regressor, out / MODEL_FILE, overwrite=overwrite)
+    checkpoints.clear()
     print(json.dumps(found, indent=2) if as_json else in_words(found, regressor))
     print(f"Saved in {out}.", file=sys.stderr if as_json else sys.stdout)
 
 
-def fitted(table: TrainingTable, method: Any, seed: int) -> tuple[Regressor, dict[str, Any]]:
+def fitted(
+    table: TrainingTable, method: Any, seed: int, checkpoints: Checkpoints | None = None
+) -> tuple[Regressor, dict[str, Any]]:
     with progress_bar() as progress:
         regressor = Regressor(method, impute=True, random_state=seed)
-        regressor.fit(table.features, table.target, progress=progress)
+        regressor.fit(table.features, table.target, progress=progress, checkpoint=checkpoints)
     return regressor, facts(regressor, **vars(table))
 
 

@@ -19,6 +19,7 @@ app = typer.Typer(
 
 class Method(StrEnum):
     erm = "erm"
+    bayes = "bayes"
 
 
 def _reading(text: str) -> typer.models.OptionInfo:
@@ -26,7 +27,7 @@ def _reading(text: str) -> typer.models.OptionInfo:
 
 
 Table = Annotated[Path, typer.Argument(help="A CSV, TSV, xlsx or Parquet file.", show_default=False)]
-Estimator = Annotated[Method, typer.Option(help="Least squares.")]
+Estimator = Annotated[Method, typer.Option(help="Least squares, or the posterior under the ball prior.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]
 Decimal = Annotated[str | None, _reading("The decimal mark, '.' or ',', where the file leaves it open.")]
 Names = Annotated[str | None, _reading("Comma-separated column names, for a file with no header.")]
@@ -76,6 +77,7 @@ def fit(
 def predict(
     model: Annotated[Path, typer.Argument(help="The folder that `dkjax fit` wrote.", show_default=False)],
     table: Table,
+    interval: Annotated[float | None, typer.Option(help="Add an interval at this level, such as 0.9.")] = None,
     decimal: Decimal = None,
     names: Names = None,
     sheet: Sheet = None,
@@ -86,7 +88,18 @@ def predict(
     from dkjax.commands.predict import predict_table
 
     options = _read_options(names, decimal=decimal, sheet=sheet, encoding=encoding, missing=missing)
-    predict_table(model, table, options)
+    predict_table(model, table, options, interval)
+
+
+@app.command()
+def spectrum(
+    activations: Annotated[Path, typer.Argument(help="A .npy, .npz or .safetensors file of (..., units) arrays.")],
+    lam: Annotated[float, typer.Option(min=1e-7, help="Where to read N, relative to the trace.")] = 1e-4,
+) -> None:
+    """Print the degree of freedom of each array of saved activations."""
+    from dkjax.commands.spectrum import print_spectra
+
+    print_spectra(activations, lam)
 
 
 @app.command()

@@ -12,11 +12,11 @@ from dkjax.files.tables import ReadOptions, read_prediction_table
 from dkjax.workflows.regressor import Regressor
 
 
-def predict_table(model: Path, path: Path, options: ReadOptions) -> None:
+def predict_table(model: Path, path: Path, options: ReadOptions, level: float | None) -> None:
     regressor = load(model / MODEL_FILE if model.is_dir() else model)
     if not (isinstance(regressor, Regressor) and hasattr(regressor, "feature_names_in_")):
         raise ValueError(f"{model} does not hold a Regressor that was fitted on named columns")
-    if regressor.network_.sizes[-1] != 1:
+    if len(regressor.target_.spread) != 1:
         raise ValueError(f"{model} predicts several targets; use it from Python")
     kinds = dict(zip(regressor.feature_names_in_, regressor.encoding_.categories, strict=True))
     numeric = [name for name, known in kinds.items() if known is None]
@@ -25,14 +25,12 @@ def predict_table(model: Path, path: Path, options: ReadOptions) -> None:
     options = replace(options, missing=(*options.missing, *getattr(regressor, "missing_words_", ())))
     table = read_prediction_table(path, numeric, categorical, options).reindex(columns=list(kinds))
     columns = {"prediction": regressor.predict(table).ravel()}
+    if level is not None:
+        columns["lower"], columns["upper"] = map(np.ravel, regressor.predict_interval(table, level))
     pd.DataFrame(columns).to_csv(sys.stdout, index=False, lineterminator="\n")
     for name, strange in zip(kinds, regressor.unfamiliar(table).T, strict=True):
-        _flag(
-            name, strange, "lies outside the training range" if name in numeric else "is an unseen category"
-        )
-        _flag(
-            name, np.asarray(table[name].isna() & (name in numeric)), "is missing, and was read as the median"
-        )
+        _flag(name, strange, "lies outside the training range" if name in numeric else "is an unseen category")
+        _flag(name, np.asarray(table[name].isna() & (name in numeric)), "is missing, and was read as the median")
 
 
 def _flag(column: str, marked: np.ndarray, what: str) -> None:

@@ -25,9 +25,7 @@ class Regression(NamedTuple):
     target_mean: np.ndarray
 
     @staticmethod
-    def of(
-        mean: np.ndarray, covariance: np.ndarray, weight: np.ndarray, width: int, bias: bool
-    ) -> "Regression":
+    def of(mean: np.ndarray, covariance: np.ndarray, weight: np.ndarray, width: int, bias: bool) -> "Regression":
         """From the moments of `[features, targets]`. The ridge pulls towards the present `weight`.
 
         Without a `bias` to absorb the means, the features have to reproduce those too.
@@ -42,6 +40,15 @@ class Regression(NamedTuple):
         ridge = _ridge(gram)
         cross = covariance[:size, size:] * scale[:, None] + ridge * weight * (variance * scale)[:, None]
         return Regression(width, gram + ridge * np.eye(size), cross, scale, mean[:size], mean[size:])
+
+    @staticmethod
+    def of_layer(
+        mean: np.ndarray, covariance: np.ndarray, weight: np.ndarray, width: int, bias: bool
+    ) -> "Regression":
+        """From the features' moments alone, with `features @ weight` as the targets."""
+        return Regression.of(
+            np.append(mean, mean @ weight), np.hstack([covariance, covariance @ weight]), weight, width, bias
+        )
 
     def features(self, units: np.ndarray) -> np.ndarray:
         """The features of these units, as (units, taps)."""

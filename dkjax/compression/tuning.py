@@ -30,7 +30,7 @@ def tune(
 
     widest = max(min(block.shape[-2:]) for block in jax.tree.leaves(params))
     optimizer = optax.chain(
-        soap(b1=0.95, refresh=max(20, widest // 3)),  # eigenvectors of wide layers are dear
+        soap(b1=0.92, b2=0.97, refresh=max(20, widest // 3)),  # eigenvectors of wide layers are dear
         scale_blocks(jax.tree.map(typical, params)),
         optax.scale_by_learning_rate(rise_and_fall(learning_rate, steps)),
     )

@@ -30,8 +30,7 @@ def facts(
         },
         "left_out": left_out,
         "layers": [
-            dict(zip(("trained_width", "dead_units", "N", "chosen_width"), layer, strict=True))
-            for layer in layers
+            dict(zip(("trained_width", "dead_units", "N", "chosen_width"), layer, strict=True)) for layer in layers
         ],
         "lam": sizing.lam,
         "radius": sizing.radius,
@@ -39,6 +38,17 @@ def facts(
         "held_out_rows": len(sizing.observed),
         "held_out_rmse": sizing.errors,
         "notes": sizing.notes,
+        "posterior": _posterior(regressor),
+    }
+
+
+def _posterior(regressor: Regressor) -> dict[str, Any] | None:
+    if regressor.posterior_ is None or regressor.calibration_ is None:
+        return None
+    return regressor.posterior_.verdict._asdict() | {
+        "model": regressor.calibration_.chosen,
+        "held_out_log_likelihood": regressor.calibration_.log_likelihood,
+        "held_out_coverage_90": regressor.calibration_.coverage(0.9),
     }
 
 
@@ -60,15 +70,11 @@ def column_in_words(column: dict[str, Any]) -> str:
 
 def in_words(found: dict[str, Any], regressor: Regressor) -> str:
     dropped = (
-        f"dropped {found['rows_dropped']:,} with no {found['target']}"
-        if found["rows_dropped"]
-        else "dropped none"
+        f"dropped {found['rows_dropped']:,} with no {found['target']}" if found["rows_dropped"] else "dropped none"
     )
     described = {name: column_in_words(column) for name, column in found["columns"].items()}
     described[found["target"]] += " (the target)"
     described |= {name: f"left out: {reason}" for name, reason in found["left_out"].items()}
     indent = max(map(len, described))
     lines = [f"  {name:<{indent}}  {text}" for name, text in described.items()]
-    return "\n".join(
-        [f"Read {found['rows_read']:,} rows and {dropped}.", *lines, "", repr(regressor.sizing_)]
-    )
+    return "\n".join([f"Read {found['rows_read']:,} rows and {dropped}.", *lines, "", repr(regressor.sizing_)])

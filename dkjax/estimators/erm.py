@@ -40,7 +40,7 @@ def fit_erm(
     hidden: Sequence[int] | None = None,
     radii: Radii,
     activation: str = "relu",
-    steps: int = 5000,
+    steps: int = 10_000,
     batch_size: int | None = 2048,
     optimizer: Optimizer = "auto",
     learning_rate: Any = 0.1,

@@ -17,8 +17,22 @@ _TINY = 1e-30
 
 
 def blockwise(momentum: float = 0.9) -> optax.GradientTransformation:
-    """Momentum with one adaptive scale for each block (NovoGrad); a steady gradient gives a step of norm 1."""
-    return optax.chain(optax.scale_by_novograd(momentum, 0.99, eps=1e-20), optax.scale(1 - momentum))
+    """Momentum with one adaptive scale for each block; a steady gradient gives a step of norm 1."""
+
+    # Optax's NovoGrad branches on the step count, which stops XLA from fusing it with the rest of the step.
+    def init(params: Any) -> Any:
+        zeros = optax.tree.zeros_like(params)
+        return zeros, jax.tree.map(jnp.sum, zeros), jnp.zeros(())
+
+    def update(updates: Any, state: Any, params: Any = None) -> Any:
+        velocity, squares, weight = state
+        weight = 0.99 * weight + 1
+        velocity = optax.tree.update_moment(updates, velocity, momentum, 1)
+        squares = jax.tree.map(lambda old, gradient: 0.99 * old + jnp.vdot(gradient, gradient), squares, updates)
+        steps = jax.tree.map(lambda v, square: v * jax.lax.rsqrt(square / weight + _TINY), velocity, squares)
+        return steps, (velocity, squares, weight)
+
+    return optax.GradientTransformation(init, update)
 
 
 class _Basis(NamedTuple):

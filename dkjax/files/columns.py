@@ -94,8 +94,7 @@ def _is_mostly_numbers(numerals: Numerals) -> bool:
     words = words.loc[~words.str.fullmatch(_QUANTITY) | words.str.fullmatch(_ORDINAL)]
     cells, stored = numerals.text, numerals.column.stored
     return bool(
-        2 * len(words) <= len(cells) + stored.count()
-        or 2 * words.nunique() <= cells.nunique() + stored.nunique()
+        2 * len(words) <= len(cells) + stored.count() or 2 * words.nunique() <= cells.nunique() + stored.nunique()
     )
 
 

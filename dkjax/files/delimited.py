@@ -90,9 +90,7 @@ def _split(lines: list[str], separator: str) -> dict[int, list[str]]:
     return rows
 
 
-def _layout_with_header(
-    heads: dict[str, dict[int, list[str]]], wanted: Sequence[str]
-) -> tuple[str, int, int]:
+def _layout_with_header(heads: dict[str, dict[int, list[str]]], wanted: Sequence[str]) -> tuple[str, int, int]:
     """The separator that best reveals the wanted names, and the header's line and width."""
     headers = {separator: find_header(list(rows.values()), wanted) for separator, rows in heads.items()}
     aligned = headers.pop(_ALIGNED)

@@ -14,6 +14,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from dkjax.workflows.adapt import flax_arrays, flax_model
+
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"  # in the folder that `dkjax fit` writes
 
@@ -31,25 +33,30 @@ _KINDS = {
     "Sizing": "workflows.sizing",
     "Spectrum": "kernel.spectrum",
     "Shrunk": "workflows.shrink",
-    "Candidate": "workflows.shrink",
+    "Candidate": "workflows.search",
+    "Calibration": "workflows.bayes",
+    "Posterior": "workflows.posterior",
+    "Verdict": "workflows.verdict",
 }
 
 
 def save(result: Any, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Write a network, spectrum, analysis, shrunk model or fitted `Regressor` to one file.
+    """Write a network, spectrum, analysis, shrunk model, posterior or fitted `Regressor` to one file.
 
     The file appears whole or not at all, and an existing one is replaced only with `overwrite=True`.
     """
     arrays: dict[str, np.ndarray] = {}
     if _kind(result) is None:
         raise TypeError(f"dkjax cannot save a {type(result).__name__}")
+    if _kind(result) == "Shrunk" and _kind(result.model) is None:
+        result = dataclasses.replace(result, model=flax_arrays(result.model))
     tree = json.dumps(_encode(result, "", arrays))
     metadata = {"format": "dkjax", "version": str(FORMAT_VERSION), "tree": tree}
     write_atomically(Path(path), safetensors.numpy.save(arrays, metadata), overwrite=overwrite)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read back what `save` wrote."""
+def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
+    """Read back what `save` wrote. A shrunk Flax model needs the original module as `like`."""
     Path(path).open("rb").close()  # Python's own errors name the path and the cause
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -58,7 +65,10 @@ def load(path: str | os.PathLike[str]) -> Any:
                 raise ValueError("it was not written by dkjax")
             if int(metadata["version"]) > FORMAT_VERSION:
                 raise ValueError(f"it has format version {metadata['version']}, which needs a newer dkjax")
-            return _decode(json.loads(metadata["tree"]), file.get_tensor)
+            result = _decode(json.loads(metadata["tree"]), file.get_tensor)
+        if _kind(result) == "Shrunk" and isinstance(result.model, dict):
+            result = dataclasses.replace(result, model=flax_model(like, result.model))
+        return result
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
     except (safetensors.SafetensorError, KeyError, TypeError) as error:

@@ -74,9 +74,7 @@ def read_training_table(path: Path, target: str, options: ReadOptions) -> Traini
 
     rows_read = int((~cells.is_blank).sum())
     return TrainingTable(
-        features=pd.DataFrame({name: features[name] for name in usable})
-        .loc[values.index]
-        .reset_index(drop=True),
+        features=pd.DataFrame({name: features[name] for name in usable}).loc[values.index].reset_index(drop=True),
         target=values.reset_index(drop=True),
         rows_read=rows_read,
         rows_dropped=rows_read - len(values),

@@ -25,7 +25,7 @@ class Sum(NamedTuple):
         taken = high - self.high
         return Sum(high, self.low + ((self.high - (high - taken)) + (term - taken)) + remainder)
 
-    def float64(self) -> np.ndarray:
+    def float64(self) -> Any:
         return np.asarray(self.high, np.float64) + np.asarray(self.low, np.float64)
 
 

@@ -68,12 +68,13 @@ class Spectrum:
     @property
     def resolution(self) -> float:
         """The size of eigenvalue that float32 rounding alone could produce."""
-        return _EPSILON * float(np.trace(self.covariance)) + (100 * _EPSILON) ** 2 * self.trace
+        return 4 * _EPSILON * float(np.trace(self.covariance)) + (100 * _EPSILON) ** 2 * self.trace
 
     @cached_property
     def eigenvalues(self) -> np.ndarray:
         """Of `gram(a) / rows`: one for each unit, descending and never negative."""
-        values = np.maximum(np.linalg.eigvalsh(self._second_moment())[::-1], 0)
+        values = np.linalg.eigvalsh(self._second_moment())[::-1].copy()
+        values[values <= 2 * max(-values[-1], 0)] = 0  # rounding scatters zero eigenvalues to both sides
         values[min(self.rows, self.width - self.dead) :] = 0
         return values
 
@@ -98,9 +99,10 @@ class Spectrum:
                 warnings.warn(message, UnresolvedWarning, stacklevel=2)
         return np.reshape(values, lams.shape) if lams.ndim else values[0]
 
-    def dof_range(self, lam: float) -> DofRange:
+    def dof_range(self, lam: Any) -> DofRange:
         """The debiased `N(lam)`, with the range that the rows support."""
-        low = self._plug_in(self._resolvable(lam))
+        lam = self._resolvable(float(lam))
+        low = self._plug_in(lam)
         estimate = self._debiased(lam)
         # Leave-one-out would give this if every row had the same leverage, as the correction assumes.
         even = low / max(1 - low / self.rows, _EPSILON)
@@ -135,9 +137,7 @@ class Spectrum:
 
     def __repr__(self) -> str:
         few = "; too few rows to see every direction" if self.rows < self.width else ""
-        return (
-            f"Spectrum({self.rows:,} rows, {self.width} units, {self.dead} dead, trace {self.trace:.4g}{few})"
-        )
+        return f"Spectrum({self.rows:,} rows, {self.width} units, {self.dead} dead, trace {self.trace:.4g}{few})"
 
     def _second_moment(self) -> np.ndarray:
         return self.covariance + np.outer(self.mean, self.mean)
@@ -174,7 +174,7 @@ class Spectrum:
 
         floor = np.log(1e-9)
         if excess(floor) >= 0:
-            return self._plug_in(0)
+            return self._plug_in(0.0)
         root: Any = brentq(excess, floor, 0)
         return self._plug_in(np.exp(root) * lam)
 

@@ -10,6 +10,7 @@ from jaxtyping import Array
 
 from dkjax.models.protocol import Block, Model, Params, Trace
 from dkjax.network.layers import Layer, Network, layer_shapes, run
+from dkjax.network.rescaling import balanced
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,23 @@ def from_network(network: Network) -> Model:
     if network.layers[0].weight.ndim != 2:
         raise ValueError("this is a stack of networks; pick one with jax.tree.map")
     runner = _Runner(tuple(f"hidden{i + 1}" for i in range(len(network.hidden))), network.activation)
-    params = {}
-    for i, layer in enumerate(network.layers):
-        params[f"weight{i}"], params[f"bias{i}"] = layer
     blocks = tuple(
         Block(name, width, f"weight{i + 1}", f"bias{i + 1}", (f"weight{i}", f"bias{i}"))
         for i, (name, width) in enumerate(zip(runner.names, network.hidden, strict=True))
     )
-    return Model(params, runner, lambda params: runner.network(jax.device_put(params)), runner.names, blocks)
+    return Model(
+        _flattened(network),
+        runner,
+        build=lambda params: runner.network(jax.device_put(params)),
+        layers=runner.names,
+        blocks=blocks,
+        balance=lambda params: _flattened(balanced(runner.network(params))),
+    )
+
+
+def _flattened(network: Network) -> Params:
+    layers = enumerate(network.layers)
+    return {f"{kind}{i}": array for i, layer in layers for kind, array in layer._asdict().items()}
 
 
 def resized(network: Network, hidden: Sequence[int]) -> Network:

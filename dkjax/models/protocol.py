@@ -52,6 +52,17 @@ class Model:
     blocks: tuple[Block, ...]
     left_whole: dict[str, str] = field(default_factory=dict)
     """Why each other layer's input cannot shrink."""
+    trained: frozenset[str] | None = None
+    """The parameters proper, where others are statistics or random-number state."""
+    outputs: int = 1
+    """How many arrays the model returns; `run` gives the first."""
+    failing: Callable[[tuple[Block, ...]], dict[str, str]] = lambda blocks: {}
+    """Tries removing units from these blocks, and gives a reason for each where that goes wrong."""
+    balance: Callable[[Params], Params] = dict
+    """Rescales units for training without changing the function, where the model is known to allow it."""
+
+    def count(self, params: Params) -> int:
+        return sum(params[name].size for name in self.trained or params)
 
 
 def narrow(params: Params, blocks: tuple[Block, ...], kept: Mapping[str, np.ndarray]) -> Params:
@@ -60,7 +71,5 @@ def narrow(params: Params, blocks: tuple[Block, ...], kept: Mapping[str, np.ndar
     for block in blocks:
         for name, axis in [(block.weight, -2), *((producer, -1) for producer in block.producers)]:
             starts = np.arange(0, params[name].shape[axis], block.width)
-            params[name] = np.take(
-                np.asarray(params[name]), (starts[:, None] + kept[block.name]).ravel(), axis
-            )
+            params[name] = np.take(np.asarray(params[name]), (starts[:, None] + kept[block.name]).ravel(), axis)
     return params

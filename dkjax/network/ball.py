@@ -59,7 +59,7 @@ def project(network: Network, radii: Radii) -> Network:
     """
 
     def onto_ball(block: Array, radius: Array) -> Array:
-        squared = jnp.sum(jnp.square(block))
+        squared = jnp.vdot(block, block, precision="highest")
         outside = squared > radius**2
         # The inner `where` keeps the gradient finite at a zero block.
         return block * jnp.where(outside, radius / jnp.sqrt(jnp.where(outside, squared, 1)), 1)

@@ -100,7 +100,8 @@ def run(network: Network, x: Real[ArrayLike, "..."], nudges: Sequence[Array | No
         raise ValueError(f"the network takes rows of {network.sizes[0]} inputs, but x has shape {a.shape}")
     inputs, outputs = [], []
     for index, (weight, bias) in enumerate(network.layers):
-        z = jnp.matmul(a, weight, precision="highest")
+        # With the weight first, a `vmap` over single rows keeps those along the last axis.
+        z = jnp.matmul(*((weight.T, a) if a.ndim == 1 else (a, weight)), precision="highest")
         z = z + jnp.broadcast_to(bias, z.shape)
         if nudges and (nudge := nudges[index]) is not None:
             z = z + nudge

@@ -50,7 +50,7 @@ def canonical(network: Network, x: Real[ArrayLike, "rows inputs"]) -> Network:
 def balanced(network: Network) -> Network:
     """The same function with about the smallest norms: each unit's weights in and out have equal norm."""
 
-    def sweep(_: int, network: Network) -> Network:
+    def sweep(_: object, network: Network) -> Network:
         scales = []
         for before, after in pairwise(network.layers):
             incoming = jnp.sum(before.weight**2, axis=0) + before.bias**2

@@ -43,12 +43,8 @@ def approximation_bound(teacher: Radii, lam: Any, *, delta: Any = 0.1, log: bool
     """
     lam = at_least("lam", lam)
     if lam.ndim != 1:
-        raise ValueError(
-            f"lam must be a vector with one value for each hidden layer, not of shape {lam.shape}"
-        )
-    return from_log(
-        log_sum((error_gains(teacher, len(lam) + 1, delta=delta, log=True) + jnp.log(lam)) / 2), log
-    )
+        raise ValueError(f"lam must be a vector with one value for each hidden layer, not of shape {lam.shape}")
+    return from_log(log_sum((error_gains(teacher, len(lam) + 1, delta=delta, log=True) + jnp.log(lam)) / 2), log)
 
 
 def unit_measure(layer: Layer) -> Array:

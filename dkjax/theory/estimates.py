@@ -67,9 +67,7 @@ def plug_in_estimates(
     """
     x, y = regression_rows(x, y)
     if network.sizes[-1] != 1 or y.shape[1] != 1 or not network.hidden:
-        raise ValueError(
-            f"the theory needs hidden layers and one output, not {network.sizes} and y {y.shape}"
-        )
+        raise ValueError(f"the theory needs hidden layers and one output, not {network.sizes} and y {y.shape}")
     at_least("the number of rows", len(x), 8)
     sigma = None if sigma is None else positive("sigma", sigma)
     s = None if s is None else per_hidden_layer("s", fraction("s", s), len(network.hidden))

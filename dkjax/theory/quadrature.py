@@ -170,9 +170,7 @@ def _build(
         diagnostics = jnp.stack([lam, degrees_of_freedom(mu, lam), draw.weight_ratio, draw.ridge_ratio])
         records.insert(0, (sources, scales * units[index][sources], diagnostics, count))
     weight, bias = teacher.layers[0]
-    network = teacher.with_layers(
-        [Layer(weight[:, sources] * scales[None, :], bias[sources] * scales), *layers]
-    )
+    network = teacher.with_layers([Layer(weight[:, sources] * scales[None, :], bias[sources] * scales), *layers])
     all_sources, all_scales, diagnostics, counts = zip(*records, strict=True)
     lam, dof, weight_ratio, ridge_ratio = jnp.stack(diagnostics, axis=1)
     sufficient = sufficient_width(dof, delta=delta)
@@ -238,6 +236,4 @@ def _redraw(key: Array, attempt: partial[_Draw], max_draws: Array) -> tuple[_Dra
 
     # Starting from a blank that fails compiles the draw once, not twice.
     blank = jax.tree.map(lambda leaf: jnp.full(leaf.shape, 2, leaf.dtype), jax.eval_shape(attempt, key))
-    return jax.lax.while_loop(
-        lambda s: (s[0].violation > 1) & (s[1] < max_draws), again, (blank, jnp.array(0))
-    )
+    return jax.lax.while_loop(lambda s: (s[0].violation > 1) & (s[1] < max_draws), again, (blank, jnp.array(0)))

@@ -112,9 +112,7 @@ class SphereTeacher(Teacher):
     def _evaluate(self, x: Array) -> Array:
         # Without biases the function is positively homogeneous, which extends it off the sphere.
         length = jnp.linalg.norm(x, axis=1, keepdims=True)
-        return length * self._series(
-            ratio(x, length), np.exp(_harmonics(self.inputs)[1][: len(self.poles)] / 2)
-        )
+        return length * self._series(ratio(x, length), np.exp(_harmonics(self.inputs)[1][: len(self.poles)] / 2))
 
     def _units(self, key: Array, width: int) -> Array:
         if self.inputs > 2:
@@ -172,9 +170,7 @@ def sphere_teacher(
         raise ValueError(f"degree can be at most {_TOP_DEGREE}, not {degree}")
     degrees = _harmonics(d)[0]
     b = jnp.asarray(1 + degrees[degrees <= degree], float) ** (-0.5 - at_least("margin", margin))
-    return SphereTeacher(
-        on_sphere(key, len(b), d), positive("norm", norm) * b / jnp.linalg.norm(b), hidden_layers
-    )
+    return SphereTeacher(on_sphere(key, len(b), d), positive("norm", norm) * b / jnp.linalg.norm(b), hidden_layers)
 
 
 def doubling_teacher(key: Array, hidden_layers: int, **output: Any) -> SphereTeacher:

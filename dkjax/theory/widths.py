@@ -86,9 +86,7 @@ def balanced_widths(
     [56]
     """
     if len(spectra) == 0 or (inputs is not None and len(spectra) != 1):
-        raise ValueError(
-            f"expected one spectrum for each hidden layer (one, with inputs), not {len(spectra)}"
-        )
+        raise ValueError(f"expected one spectrum for each hidden layer (one, with inputs), not {len(spectra)}")
     delta = fraction("delta", delta)
     log_noise = jnp.log(positive("variance", variance)) - jnp.log(at_least("n", n, 1))
     log_gains = error_gains(teacher, len(spectra) + 1, delta=delta, log=True)

@@ -10,12 +10,14 @@ import numpy as np
 from jaxtyping import Array
 
 from dkjax.kernel.spectrum import DofRange, Spectrum
+from dkjax.models.plain import from_network
 from dkjax.models.protocol import Params, Runner
+from dkjax.models.traced import Call
 from dkjax.network.layers import Network
 from dkjax.network.rescaling import canonical_scales
-from dkjax.workflows.adapt import adapt
-from dkjax.workflows.records import Progress, Tabular, silent
-from dkjax.workflows.rows import Mask, batch_size, spread, stream_rows
+from dkjax.workflows.adapt import LayerFilter, adapt
+from dkjax.workflows.records import Progress, Tabular, by_reason, silent
+from dkjax.workflows.rows import Mask, footprint, spread, stream_rows
 from dkjax.workflows.spectrum import SpectrumStream
 
 FULL = 0.8  # of a layer's width
@@ -56,19 +58,31 @@ class Analysis(Tabular):
             f"N is an estimate at lam = {self.lam:g} x trace. It is not a width: shrink measures that.",
             *(f"{name}: N nearly fills the layer, so a wider one may fit better." for name in self.full),
             *(f"{name}: {dof.doubt}." for name, dof in self.dof().items() if dof.doubt),
-            *(f"{name} cannot shrink: {reason}." for name, reason in self.left_whole.items()),
+            *by_reason(self.left_whole),
         ]
 
 
 def analyze(
-    model: Any, data: Any, *, mask: Mask = None, lam: float = 1e-4, progress: Progress = silent
+    model: Any,
+    data: Any,
+    *,
+    variables: Any = None,
+    call: Call | None = None,
+    layers: LayerFilter = None,
+    mask: Mask = None,
+    lam: float = 1e-4,
+    progress: Progress = silent,
 ) -> Analysis:
-    """Measure the spectrum of every hidden layer of `model` on `data`.
+    """Measure the spectrum of each dense and convolutional layer's input, in inference mode.
 
     A `Network`'s units are first put on the canonical scale, so that rescaling them changes nothing.
 
     Args:
-        data: an array of inputs, or an iterable of batches, which is read once.
+        model: a `Network`, a Flax NNX module, or a Linen module with its `variables`.
+        data: one batch or an iterable of them, which is read once. A batch is an array, a tuple of the
+            model's positional arguments or a dict of its keyword arguments.
+        call: how to call the model on a batch, as in `lambda model, batch: model(batch["x"], train=False)`.
+        layers: which layers to take: a pattern such as "*.mlp.*", several, or a function of the name.
         mask: true for the rows (or positions) to use: an array, or a function from a batch to one.
         lam: where the printed table reads `N`, relative to each layer's trace.
     """
@@ -76,19 +90,21 @@ def analyze(
         raise ValueError(f"lam must be positive, not {lam}")
     parts = stream_rows(data, mask)
     first = next(parts)
-    adapted = adapt(model, first)
-    size = batch_size(adapted, first)
+    adapted = adapt(model, first, variables, call, layers)
+    size = footprint(adapted, first).batch_size
     params = jax.device_put(adapted.params)
-    streams = {name: SpectrumStream(f"layer {name}") for name in adapted.layers}
+    # The canonical scale of one layer depends on all the later ones.
+    names = from_network(model).layers if isinstance(model, Network) else adapted.layers
+    streams = {name: SpectrumStream(f"layer {name}") for name in names}
     for rows in chain([first], parts):
         for index, (batch, used) in enumerate(rows.batches(size)):
             progress("measuring spectra", index * size / len(rows))
-            for name, (values, counted) in _read(adapted.run, adapted.layers, params, batch, used).items():
+            for name, (values, counted) in _read(adapted.run, names, params, batch, used).items():
                 streams[name].add(values, counted)
-    layers = {name: stream.finish() for name, stream in streams.items()}
+    spectra = {name: streams.pop(name).finish() for name in names}
     if isinstance(model, Network):
-        layers = _canonical(model, layers)
-    return Analysis(layers, lam, adapted.left_whole)
+        spectra = _canonical(model, spectra)
+    return Analysis({name: spectra[name] for name in adapted.layers}, lam, adapted.left_whole)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

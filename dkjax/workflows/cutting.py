@@ -16,7 +16,7 @@ from jaxtyping import Array
 from dkjax.compression.selection import Ranking, Regression, rank_units
 from dkjax.compression.tuning import tune
 from dkjax.models.protocol import Block, Params, Runner, narrow
-from dkjax.workflows.passes import Finalized, Passes, example_losses
+from dkjax.workflows.passes import Error, Finalized, Passes, example_losses
 from dkjax.workflows.records import Progress, silent
 from dkjax.workflows.rows import Rows
 
@@ -26,6 +26,8 @@ class Cut(NamedTuple):
 
     params: Params
     kept: dict[str, np.ndarray]
+    sources: dict[str, np.ndarray] | None = None
+    """Which original units those are, where they have changed places."""
 
 
 class Cutter:
@@ -39,13 +41,12 @@ class Cutter:
     def _survey(self) -> dict[str, tuple[Regression, np.ndarray]]:
         """Each block's regression in the original model, and how much the output minds its errors."""
         self.progress("measuring sensitivities", 0)
-        slopes, survey = self.passes.slopes(self.model.params, self.rows), {}
+        slopes, survey = self.passes.slopes(None, self.rows), {}
         for block in self.blocks:
             (mean, covariance), hessian = slopes.pop(block.name)
             weight, bias = _affine(self.model.params, block)
-            mean, covariance = mean[: len(weight)], covariance[: len(weight), : len(weight)]
-            moments = np.append(mean, mean @ weight + bias), np.hstack([covariance, covariance @ weight])
-            survey[block.name] = _regression(moments, weight, block), hessian
+            problem = Regression.of_layer(mean, covariance, weight, block.width, block.bias is not None)
+            survey[block.name] = problem._replace(target_mean=problem.target_mean + bias), hessian
         return survey
 
     @cached_property
@@ -72,12 +73,12 @@ class Cutter:
             untouched = False
         return Cut(params, kept)
 
-    def corrected(self, cut: Cut, judge: Rows, rounds: int) -> Cut:
+    def corrected(self, cut: Cut, judge: Rows, rounds: int) -> tuple[Cut, Error]:
         """Refit every block by least squares to the error left at the output, while that helps on `judge`.
 
         Each round is a Gauss-Newton step with a Kronecker-factored Hessian.
         """
-        params, error = cut.params, self.passes.error(cut.params, judge).value
+        params, error = cut.params, self.passes.error(cut.params, judge)
         for done in range(rounds):
             self.progress("refitting", done / rounds)
             slopes = self.passes.slopes(params, self.rows)
@@ -86,18 +87,16 @@ class Cutter:
             for length in 0.5 ** np.arange(1, 6):
                 trial = dict(params)
                 for block, step in zip(self.blocks, steps, strict=True):
-                    moved = (
-                        old - length * new for old, new in zip(_affine(params, block), step, strict=True)
-                    )
+                    moved = (old - length * new for old, new in zip(_affine(params, block), step, strict=True))
                     trial |= _written(params, block, *moved)
-                if (trial_error := self.passes.error(trial, judge).value) < error:
+                if (trial_error := self.passes.error(trial, judge)).value < error.value:
                     best, error = trial, trial_error
                 elif best is not params:
                     break
             if best is params:
                 break
             params = best
-        return Cut(params, cut.kept)
+        return Cut(params, cut.kept), error
 
 
 class Tuning(NamedTuple):
@@ -106,36 +105,35 @@ class Tuning(NamedTuple):
     rows: Rows
     steps: int
     batch_size: int
-    learning_rate: float
     seed: int
 
 
 def tuned(passes: Passes, cut: Cut, tuning: Tuning, room: Mapping[str, int]) -> Cut:
     """Train the blocks' weights towards the original's outputs, in arrays `room` units wide."""
-    blocks = passes.model.blocks
+    blocks, start = passes.model.blocks, passes.model.balance(cut.params)
     slots = {
         block.name: np.append(kept, np.setdiff1d(np.arange(block.width), kept))[: room[block.name]]
         for block in blocks
         for kept in [cut.kept[block.name]]
     }
-    params = narrow(cut.params, blocks, slots)
+    params = narrow(start, blocks, slots)
     in_use = {
-        block.weight: np.resize(
-            np.isin(slots[block.name], cut.kept[block.name]), params[block.weight].shape[-2]
-        )
+        block.weight: np.resize(np.isin(slots[block.name], cut.kept[block.name]), params[block.weight].shape[-2])
         for block in blocks
     }
     names = {name for block in blocks for name in (block.weight, block.bias, *block.producers) if name}
-    free = {name: np.asarray(params.pop(name), np.float32) for name in names}
+    trained = names & set(passes.model.trained or names)  # running statistics stay as they are
+    free = {name: np.asarray(params.pop(name), np.float32) for name in trained}
     data = (tuning.rows.inputs, tuning.rows.mask)
+    rate = min(0.07, 1 / np.mean([len(units) for units in cut.kept.values()]))
     static = (passes.model.run, passes.loss, tuning.steps, tuning.batch_size)
-    free = _tune(*static, free, params, passes.original, in_use, data, tuning.learning_rate, tuning.seed)
+    free = _tune(*static, free, params, passes.original, in_use, data, rate, tuning.seed)
     # Narrowing an array of positions tells where each tuned entry came from.
-    wide = {name: np.array(cut.params[name]) for name in names}
+    wide = {name: np.array(start[name]) for name in names}
     places = narrow({name: np.arange(a.size).reshape(a.shape) for name, a in wide.items()}, blocks, slots)
-    for name in names:
+    for name in trained:
         np.put(wide[name], places[name], np.asarray(free[name]).astype(wide[name].dtype))
-    return Cut(cut.params | wide, cut.kept)
+    return Cut(start | wide, cut.kept)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2, 3))

@@ -23,6 +23,11 @@ class Scaling:
         scaler: Any = StandardScaler().fit(values)
         return Scaling(scaler.mean_, np.where(np.ptp(values, axis=0) > 0, np.sqrt(scaler.var_), 0))
 
+    @property
+    def log_volume(self) -> float:
+        """What standardising adds to a log density."""
+        return float(np.log(self.spread[self.spread > 0]).sum())
+
     def standardise(self, values: np.ndarray) -> np.ndarray:
         return ((values - self.centre) / np.where(self.spread > 0, self.spread, np.inf)).astype(np.float32)
 
@@ -44,9 +49,7 @@ class Encoding:
     @staticmethod
     def of(table: pd.DataFrame, training: Any = slice(None)) -> "Encoding":
         """Learn from the `training` rows. A category that they lack gets an input that is always 0."""
-        categories = [
-            None if _is_numeric(column) else sorted(set(_labels(column))) for _, column in table.items()
-        ]
+        categories = [None if _is_numeric(column) else sorted(set(_labels(column))) for _, column in table.items()]
         inputs = sum(1 if known is None else len(known) for known in categories)
         if inputs > MAX_INPUTS:
             raise ValueError(f"the columns make {inputs:,} inputs, past the limit of {MAX_INPUTS:,}")

@@ -115,12 +115,8 @@ def _decay(layer: Spectrum) -> float:
 
 
 def _verdict(logs: dict[str, float]) -> str:
-    useful = [
-        words for name, (words, power) in _EXPLICIT.items() if power * logs[name] < logs["trivial_bound"]
-    ]
-    return (
-        f"the trivial bound is beaten for: {', '.join(useful)}" if useful else "the trivial bound is smallest"
-    )
+    useful = [words for name, (words, power) in _EXPLICIT.items() if power * logs[name] < logs["trivial_bound"]]
+    return f"the trivial bound is beaten for: {', '.join(useful)}" if useful else "the trivial bound is smallest"
 
 
 def _number(logarithm: float | None) -> str:

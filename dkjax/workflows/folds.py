@@ -1,13 +1,13 @@
 """Splitting a table into rows that fit, rows that choose and rows that report an error."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from dkjax.network.layers import Network, forward
 from dkjax.workflows.encoding import Encoding, Scaling
+from dkjax.workflows.records import in_chunks
 
 SMALL_TABLE = 4000
 MAX_HELD_OUT = 20_000
@@ -34,9 +34,14 @@ class Fold(NamedTuple):
         x, y = (np.pad(a, [(0, missing), (0, 0)]) for a in (encoding.encode(table), target.standardise(y)))
         return Fold(x, y, np.pad(training, (0, missing)), held_out, encoding, target)
 
+    @property
+    def held_out_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.x[self.held_out], self.y[self.held_out]
+
     def residuals(self, network: Network) -> np.ndarray:
         """Observed less predicted on the held-out rows, standardised."""
-        return self.y[self.held_out] - predictions(network, self.x[self.held_out])
+        x, y = self.held_out_rows
+        return y - predictions(network, x)
 
 
 class Folds(NamedTuple):
@@ -57,15 +62,6 @@ def make_folds(random: np.random.Generator, table: pd.DataFrame, y: np.ndarray) 
         parts, choosing = np.split(order[: 2 * min(len(y) // 10, MAX_HELD_OUT)], 2), 1
     folds = [Fold.of(table, y, part) for part in [*parts, order[:0]]]
     return Folds(folds[:choosing], folds[choosing:-1], folds[-1])
-
-
-def in_chunks(function: Callable[..., Any], *columns: np.ndarray, size: int = 1024) -> np.ndarray:
-    """Apply a compiled function of rows in chunks of one size: one compilation, and bounded memory."""
-    rows, parts = len(columns[0]), []
-    for start in range(0, rows, size):
-        index = np.minimum(np.arange(start, start + size), rows - 1)
-        parts.append(np.asarray(function(*(column[index] for column in columns))))
-    return np.concatenate(parts)[:rows]
 
 
 def predictions(network: Network, x: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from jaxtyping import Array
 from dkjax.compression.distances import DISTANCES
 from dkjax.kernel.moments import Moments
 from dkjax.models.protocol import Model, Params, Runner
-from dkjax.workflows.rows import Rows, batch_size, spread
+from dkjax.workflows.rows import Rows, footprint, spread
 
 Finalized = tuple[np.ndarray, np.ndarray]  # a mean and a covariance
 
@@ -22,6 +22,8 @@ class Error(NamedTuple):
 
     value: float
     standard_error: float
+    variance: float | None = None
+    """Of the original's output, in the units of `Passes.slopes`, where the error is relative to that."""
 
 
 class Passes:
@@ -30,8 +32,11 @@ class Passes:
     def __init__(self, model: Model, rows: Rows, loss: str, seed: int) -> None:
         self.model, self.loss = model, loss
         self.original = jax.device_put(model.params)
-        self._size = batch_size(model, rows)
+        self._size = footprint(model, rows).batch_size
         self._key = jax.random.key(seed)
+        self._unit = 1.0
+        if loss == "rms":  # gradients are squared, and would overflow for an output in very large units
+            self._unit = (self.error(self.original, rows[: self._size]).variance or 1.0) ** 0.5
 
     def targets(self, params: Params, name: str, rows: Rows) -> Finalized:
         """The moments of a layer's features under `params` beside its original outputs."""
@@ -39,12 +44,12 @@ class Passes:
         stream = (_targets(self.model.run, name, params, self.original, *batch) for batch in self._of(rows))
         return _accumulate(stream)[name]
 
-    def slopes(self, params: Params, rows: Rows) -> dict[str, tuple[Finalized, np.ndarray]]:
+    def slopes(self, params: Params | None, rows: Rows) -> dict[str, tuple[Finalized, np.ndarray]]:
         """For each block: the moments of its features beside the loss's gradient in its outputs, and the
-        loss's mean Hessian in those outputs."""
+        loss's mean Hessian in those outputs. None is the original, whose gradient is zero and is left out."""
         names, params = tuple(block.name for block in self.model.blocks), jax.device_put(params)
         found = _accumulate(
-            _slopes(self.model.run, self.loss, names, params, self.original, *batch, self._key, index)
+            _slopes(self.model.run, self.loss, names, params, self.original, *batch, self._key, index, self._unit)
             for index, batch in enumerate(self._of(rows))
         )
         hessians = {name: found["probe", name] for name in names}
@@ -56,9 +61,7 @@ class Passes:
     def error(self, params: Params, rows: Rows) -> Error:
         """The mean KL divergence, or the output's root-mean-square change over its standard deviation."""
         params = jax.device_put(params)
-        parts = [
-            _losses(self.model.run, self.loss, params, self.original, *batch) for batch in self._of(rows)
-        ]
+        parts = [_losses(self.model.run, self.loss, params, self.original, *batch) for batch in self._of(rows)]
         sums, counts, means, scatters = (np.array(column, float) for column in zip(*parts, strict=True))
         weights = counts.sum(axis=1)
         loss = sums.sum() / weights.sum()
@@ -67,9 +70,11 @@ class Passes:
             return Error(max(float(loss), 0.0), float(noise))
         centre = weights @ means / weights.sum()
         variance = (scatters.sum() + weights @ np.sum((means - centre) ** 2, axis=1)) / weights.sum()
-        variance = max(variance, 1e-8 * centre @ centre, 1e-60)  # a constant output still has a size
+        variance = max(variance, 1e-8 * centre @ centre, 1e-36)  # a constant output still has a size
         value = np.sqrt(loss / variance)
-        return Error(float(value), float(np.sqrt((loss + noise) / variance) - value))
+        return Error(
+            float(value), float(np.sqrt((loss + noise) / variance) - value), float(variance / self._unit**2)
+        )
 
     def _of(self, rows: Rows) -> Iterable[tuple[Any, np.ndarray]]:
         return rows.batches(self._size)
@@ -105,9 +110,7 @@ def example_losses(loss: str, reference: Array, output: Array, mask: Array) -> A
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _targets(run: Runner, name: str, params: Params, original: Params, batch: Any, mask: Array) -> Any:
-    return {
-        name: _beside(mask, run(params, batch, {}).features[name], run(original, batch, {}).outputs[name])
-    }
+    return {name: _beside(mask, run(params, batch, {}).features[name], run(original, batch, {}).outputs[name])}
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -115,27 +118,30 @@ def _slopes(
     run: Runner,
     loss: str,
     names: tuple[str, ...],
-    params: Params,
+    params: Params | None,
     original: Params,
     batch: Any,
     mask: Array,
     key: Array,
     index: int,
+    unit: float,
 ) -> Any:
     reference = run(original, batch, {})
 
     def nudged(nudges: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
-        trace = run(params, batch, nudges)
-        return _as_rows(trace.output), trace.features
+        trace = run(params or original, batch, nudges)
+        return _as_rows(trace.output) / unit, trace.features
 
     zeros = {name: jnp.zeros_like(reference.outputs[name]) for name in names}
     output, pull_back, features = jax.vjp(nudged, zeros, has_aux=True)
-    (slopes,) = pull_back(jax.grad(lambda y: example_losses(loss, reference.output, y, mask).sum())(output))
+    (slopes,) = pull_back(
+        jax.grad(lambda y: example_losses(loss, _as_rows(reference.output) / unit, y, mask).sum())(output)
+    )
     noise = DISTANCES[loss].probe(jax.random.fold_in(key, index), output)
     (probes,) = pull_back(jnp.where(spread(mask, output.shape[:-1])[..., None], noise, 0))
-    return {("slope", name): _beside(mask, features[name], slopes[name]) for name in names} | {
-        ("probe", name): _beside(mask, probes[name]) for name in names
-    }
+    return {
+        ("slope", name): _beside(mask, features[name], *[slopes[name]] * (params is not None)) for name in names
+    } | {("probe", name): _beside(mask, probes[name]) for name in names}
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from html import escape
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -41,6 +43,14 @@ class Tabular:
         return table + "".join(f"<p>{escape(remark)}</p>" for remark in self.remarks())
 
 
+def by_reason(left_whole: dict[str, str]) -> list[str]:
+    """One sentence for each reason why layers cannot shrink."""
+    return [
+        f"Left whole ({reason}): {', '.join(name for name, own in left_whole.items() if own == reason)}."
+        for reason in dict.fromkeys(left_whole.values())
+    ]
+
+
 def in_threads(work: Callable[[Any], T], jobs: Iterable[Any]) -> list[T]:
     """Run jobs on every core. A small compiled loop uses one core, and releases the GIL while it runs."""
     from joblib import cpu_count
@@ -52,3 +62,14 @@ def in_threads(work: Callable[[Any], T], jobs: Iterable[Any]) -> list[T]:
             return list(pool.map(work, jobs))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_chunks(function: Callable[..., Any], *columns: np.ndarray, size: int = 1024) -> np.ndarray:
+    """Apply a compiled function of rows in chunks of one size: one compilation, and bounded memory."""
+    rows, parts = len(columns[0]), []
+    if rows == 0:
+        raise ValueError("there are no rows to predict")
+    for start in range(0, rows, size):
+        index = np.minimum(np.arange(start, start + size), rows - 1)
+        parts.append(np.asarray(function(*(column[index] for column in columns))))
+    return np.concatenate(parts)[:rows]

@@ -1,7 +1,7 @@
 """A scikit-learn estimator that sizes its own network."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import jax
 import numpy as np
@@ -10,11 +10,15 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dkjax.network.layers import layer_shapes
+from dkjax.network.layers import Network, layer_shapes
 from dkjax.network.rows import require_finite
+from dkjax.workflows.bayes import Sampling, fit_bayes
+from dkjax.workflows.conformal import Conformal
 from dkjax.workflows.encoding import require_complete
-from dkjax.workflows.folds import make_folds, predictions
+from dkjax.workflows.folds import make_folds
+from dkjax.workflows.posterior import Posterior
 from dkjax.workflows.records import Progress, silent
+from dkjax.workflows.sampling import Checkpoint
 from dkjax.workflows.sizing import Trainer, choose, fit_chosen
 
 MIN_ROWS = 10
@@ -26,26 +30,31 @@ class Regressor(RegressorMixin, BaseEstimator):
     It scales its own inputs and target. In a data frame, columns of text are categories.
 
     Args:
-        method: "erm" minimises the squared error over the paper's class F.
+        method: "erm" minimises the squared error over the paper's class F, with conformal intervals.
+            "bayes" samples the posterior under the uniform-ball prior, with radii and noise learned.
         hidden: "auto" trains a network of widths `start` and shrinks it; a tuple is trained as it is.
-        radius: of every weight's and bias's ball, on standardised data; "auto" picks it on held-out rows.
+        radius: of every ball in the ERM fits, on standardised data; "auto" picks it on held-out rows.
         steps: of each training run; by default 1,200 to 12,000, growing with the rows.
+        sampler, effort: for "bayes", as in `sample_posterior`.
         impute: whether to fill missing numbers with the training median instead of refusing them.
 
     Attributes:
-        network_: the fitted `Network`, from standardised inputs to standardised targets.
+        network_: for "erm", the fitted `Network`, from standardised inputs to standardised targets.
+        posterior_, calibration_: for "bayes", the draws with their verdict, and held-out scores.
         sizing_: each layer's widths and `N`, and held-out errors. It prints as a table.
     """
 
     def __init__(
         self,
-        method: Literal["erm"] = "erm",
+        method: Literal["erm", "bayes"] = "erm",
         *,
         hidden: Literal["auto"] | Sequence[int] = "auto",
-        start: Sequence[int] = (80, 80, 80),
+        start: Sequence[int] = (72, 72, 72),
         radius: Literal["auto"] | float = "auto",
         activation: str = "relu",
         steps: int | None = None,
+        sampler: Literal["mclmc", "nuts"] = "mclmc",
+        effort: int | None = None,
         impute: bool = False,
         random_state: Any = None,
     ) -> None:
@@ -55,11 +64,16 @@ class Regressor(RegressorMixin, BaseEstimator):
         self.radius = radius
         self.activation = activation
         self.steps = steps
+        self.sampler = sampler
+        self.effort = effort
         self.impute = impute
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, *, progress: Progress = silent) -> Self:
-        """Choose the radius and widths, measure the error on other rows, then fit on every row."""
+    def fit(self, X: Any, y: Any, *, progress: Progress = silent, checkpoint: Checkpoint | None = None) -> Self:
+        """Make every choice on some held-out rows, measure the error on others, then fit on every row.
+
+        With a `dk.Checkpoints` and a fixed `random_state`, sampling resumes where a killed fit stopped.
+        """
         self._check_settings()
         table = self._table(X)
         if y is None:
@@ -68,22 +82,54 @@ class Regressor(RegressorMixin, BaseEstimator):
         if len(table) < MIN_ROWS:
             raise ValueError(f"fitting needs at least {MIN_ROWS} rows, but n_samples = {len(table)}")
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        folds = make_folds(np.random.default_rng(seed), table, targets)
-        auto = isinstance(self.hidden, str)
-        hidden: Any = self.start if auto else self.hidden
-        trainer = Trainer(jax.random.key(seed), tuple(hidden), self.activation, self.steps)
+        random = np.random.default_rng(seed)
+        hidden = None if isinstance(self.hidden, str) else tuple(self.hidden)
         radius = None if self.radius == "auto" else float(self.radius)
-        choice = choose(folds.choosing, trainer, radius, auto, progress)
-        self.network_, self.sizing_ = fit_chosen(folds, choice, progress)
-        self.encoding_, self.target_ = folds.final.encoding, folds.final.target
+        trainer = Trainer(jax.random.key(seed), hidden or tuple(self.start), self.activation, self.steps)
+        if self.method == "erm":
+            folds = make_folds(random, table, targets)
+            choice = choose(folds.choosing, trainer, radius, hidden is None, progress)
+            self.network_, self.sizing_ = fit_chosen(folds, choice, progress)
+            self.posterior_, self.calibration_, final = None, None, folds.final
+        else:
+            settings = Sampling(hidden, radius, self.sampler, self.effort, checkpoint)
+            self.posterior_, final, self.sizing_, self.calibration_ = fit_bayes(
+                random, table, targets, trainer, settings, progress
+            )
+            self.network_ = None
+        self.encoding_, self.target_ = final.encoding, final.target
         self.flat_target_ = np.asarray(y).ndim == 1
         validate_data(self, X, skip_check_array=True)
         return self
 
-    def predict(self, X: Any) -> Any:
-        """The prediction for each row, in the target's units and shape."""
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The prediction for each row and, if asked, the standard deviation of a new observation there."""
         x = self._inputs(X)
-        return self._shaped(self.target_.restore(predictions(self.network_, x)))
+        mean = self._shaped(self.target_.restore(self._predictor().predict(x)))
+        return (mean, self._shaped(self._predictor().std(x) * self.target_.spread)) if return_std else mean
+
+    def predict_interval(
+        self, X: Any, level: float = 0.9, of: Literal["observation", "mean"] = "observation"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of an interval for a new observation or, with "bayes", for the mean.
+
+        An interval for an observation is calibrated on the rows that `fit` held out.
+        """
+        x = self._inputs(X)
+        if self.calibration_ is not None and of == "observation":
+            level = self.calibration_.nominal(level)
+        low, high = self._predictor().interval(x, level, of)
+        return self._shaped(self.target_.restore(low)), self._shaped(self.target_.restore(high))
+
+    def log_likelihood(self, X: Any, y: Any) -> np.ndarray:
+        """The log predictive density of each row's `y`, in the target's units."""
+        x = self._inputs(X)
+        targets = _targets(y, len(x))
+        if targets.shape[1] != len(self.target_.spread):
+            raise ValueError(f"y has {targets.shape[1]} columns, but the model predicts {len(self.target_.spread)}")
+        if not self.target_.spread.all():
+            raise ValueError("the target was constant in training, so it has no density")
+        return self._predictor().log_likelihood(x, self.target_.standardise(targets)) - self.target_.log_volume
 
     def unfamiliar(self, X: Any) -> np.ndarray:
         """For each cell of `X`, whether it lies outside the training range or is an unseen category."""
@@ -96,9 +142,15 @@ class Regressor(RegressorMixin, BaseEstimator):
         tags.input_tags.allow_nan = self.impute
         return tags
 
+    def _predictor(self) -> Posterior | Conformal:
+        if self.posterior_ is not None:
+            return self.posterior_
+        misses = self.target_.standardise(self.sizing_.observed) - self.target_.standardise(self.sizing_.predicted)
+        return Conformal(cast(Network, self.network_), misses)
+
     def _check_settings(self) -> None:
-        if self.method not in ("erm",):
-            raise ValueError(f"method must be 'erm', not {self.method!r}")
+        if self.method not in ("erm", "bayes"):
+            raise ValueError(f"method must be 'erm' or 'bayes', not {self.method!r}")
         widths = self.start if isinstance(self.hidden, str) and self.hidden == "auto" else self.hidden
         if np.ndim(widths) != 1 or len(widths) == 0:
             raise ValueError(f"hidden must be 'auto' or a tuple of widths, not {widths!r}")

@@ -1,8 +1,9 @@
 """A model's input data as batches of one shape, so that every pass compiles once."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from dkjax.kernel.moments import as_array
 from dkjax.models.protocol import Model
 from dkjax.network.rows import require_finite
 
-BATCH_VALUES = 2**25  # activations held at once
+BATCH_VALUES = 2**26  # activations held at once
 Mask = Any | Callable[[Any], Any]
 
 
@@ -97,8 +98,23 @@ def spread(mask: Any, shape: tuple[int, ...], xp: Any = jnp) -> Array:
     return xp.broadcast_to(mask.reshape(mask.shape + (1,) * (len(shape) - mask.ndim)), shape)
 
 
-def batch_size(model: Model, rows: Rows) -> int:
-    """A power of two of examples whose activations fit in `BATCH_VALUES`."""
-    trace = jax.eval_shape(model.run, model.params, rows[:1].inputs, {})
+class Footprint(NamedTuple):
+    """What one example costs a model."""
+
+    values: int
+    work: int
+    """Multiply-adds in its layers."""
+    positions: int
+    """Rows in its output."""
+
+    @property
+    def batch_size(self) -> int:
+        """A power of two of examples whose activations fit in `BATCH_VALUES`."""
+        return 2 ** int(np.clip(np.log2(BATCH_VALUES / self.values), 0, 10))
+
+
+def footprint(model: Model, rows: Rows) -> Footprint:
+    trace = jax.eval_shape(model.run, model.params, rows[[0, 0]].inputs, {})
     values = sum(leaf.size for leaf in jax.tree.leaves((trace.output, trace.features, trace.outputs)))
-    return 2 ** int(np.clip(np.log2(BATCH_VALUES / values), 0, 10))
+    work = sum(trace.outputs[name].size * features.shape[-1] for name, features in trace.features.items())
+    return Footprint(values // 2, work // 2, math.prod(trace.output.shape[1:-1]))

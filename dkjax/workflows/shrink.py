@@ -2,32 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
-from dkjax.compression.allocation import share_units
 from dkjax.compression.distances import DISTANCES
-from dkjax.compression.tuning import nearby_rows
-from dkjax.models.protocol import Model, Params, narrow
-from dkjax.workflows.adapt import adapt
-from dkjax.workflows.cutting import Cut, Cutter, Tuning, tuned
-from dkjax.workflows.passes import Error, Passes
-from dkjax.workflows.records import Progress, Tabular, silent
+from dkjax.models.protocol import Model, narrow
+from dkjax.models.traced import Call
+from dkjax.network.layers import Network
+from dkjax.workflows.adapt import LayerFilter, adapt, verified
+from dkjax.workflows.passes import Passes
+from dkjax.workflows.records import Progress, Tabular, by_reason, silent
 from dkjax.workflows.rows import Mask, Rows, collect_rows
+from dkjax.workflows.search import Candidate, LeverageSearch, Search
 
 MIN_ROWS = 16
 MAX_HELD_OUT = 8192
-MAX_REFIT_ROWS = 32_768
-TUNING_ROWS = 131_072
-
-
-class Candidate(NamedTuple):
-    """One point of the size-against-error curve, measured on the rows that choose."""
-
-    widths: dict[str, int]
-    parameters: int
-    error: float
+METHODS = {"elimination": Search, "leverage": LeverageSearch}
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,6 +26,7 @@ class Shrunk(Tabular):
     """A narrower model and what it cost."""
 
     model: Any
+    """Of the same kind as the original. For Linen it is callable, and has `variables` and `apply`."""
     widths: dict[str, int]
     error: float
     """On held-out rows: the output's root-mean-square change over its standard deviation, or the mean KL."""
@@ -47,7 +39,20 @@ class Shrunk(Tabular):
     parameters: int
     original_parameters: int
     curve: tuple[Candidate, ...]
+    """Each size that was tried, with its error on the rows that choose."""
+    estimated_curve: tuple[Candidate, ...]
+    """An estimate for every size, of the error that a refit alone would leave."""
     left_whole: dict[str, str]
+
+    @property
+    def variables(self) -> Any:
+        """A Linen model's narrower variables."""
+        return self.model.variables
+
+    @property
+    def apply(self) -> Any:
+        """For a Linen model: like the module's `apply`, but for the narrower variables."""
+        return self.model.apply
 
     def columns(self) -> dict[str, Any]:
         before, after = list(self.original_widths.values()), list(self.widths.values())
@@ -60,12 +65,10 @@ class Shrunk(Tabular):
             f"Held-out error: {self.error:.3g} +- {self.standard_error:.2g} ({unit}).",
         ]
         if self.tolerance is not None and self.widths == self.original_widths:
-            remarks.append(
-                f"No narrower model met the tolerance of {self.tolerance:g}; this is the original."
-            )
+            remarks.append(f"No narrower model met the tolerance of {self.tolerance:g}; this is the original.")
         elif self.tolerance is not None and self.error > self.tolerance:
             remarks.append(f"That is above the tolerance of {self.tolerance:g}, which it met on other rows.")
-        return remarks + [f"{name} was left whole: {reason}." for name, reason in self.left_whole.items()]
+        return remarks + by_reason(self.left_whole)
 
 
 def shrink(
@@ -76,10 +79,14 @@ def shrink(
     widths: Sequence[int] | Mapping[str, int] | None = None,
     keep: float | None = None,
     validation: Any = None,
+    variables: Any = None,
+    call: Call | None = None,
+    layers: LayerFilter = None,
     mask: Mask = None,
     loss: Literal["rms", "kl"] = "rms",
     tune: bool | int = True,
     multiple_of: int = 1,
+    method: Literal["elimination", "leverage"] = "elimination",
     seed: int = 0,
     progress: Progress = silent,
 ) -> Shrunk:
@@ -88,25 +95,24 @@ def shrink(
     Give one of `tolerance`, `widths` and `keep`. The caller's model is not changed.
 
     Args:
-        data: an array of inputs, or an iterable of batches. No labels are needed.
+        model, data, variables, call, layers, mask: as for `analyze`. No labels are needed.
         tolerance: the largest error to accept; the narrowest model found to meet it is returned.
         widths: one for each layer that can shrink, or a dict for some of them.
         keep: the share of units to keep, shared out between the layers.
         validation: the inputs on which to report the error. By default some of `data` is held out for that.
-        mask: true for the rows (or positions) to use: an array, or a function from a batch to one.
         loss: "rms" is the output's root-mean-square change over its standard deviation; "kl" is for logits.
         tune: whether to train the result towards the original's outputs, or for how many steps.
         multiple_of: makes the widths chosen for `tolerance` or `keep` multiples of this.
+        method: "leverage" builds Theorem 1's network instead, and never tunes it.
     """
     _check_request(tolerance, widths, keep, loss, tune, multiple_of)
+    if method not in METHODS or (method == "leverage" and not (isinstance(model, Network) and layers is None)):
+        raise ValueError(f"method must be 'elimination' or, for a whole Network, 'leverage', not {method!r}")
     random = np.random.default_rng(seed)
     held_out = None if validation is None else collect_rows(validation, mask)
     fit, choose, report = _split(random, collect_rows(data, mask), held_out)
-    adapted = adapt(model, fit)
-    if not adapted.blocks:
-        reasons = "; ".join(f"{name}: {reason}" for name, reason in adapted.left_whole.items())
-        raise ValueError(f"no layer of this model can shrink ({reasons})")
-    search = _Search(Passes(adapted, fit, loss, seed), fit, choose, tune, multiple_of, random, progress)
+    adapted = verified(adapt(model, fit, variables, call, layers))
+    search = METHODS[method](Passes(adapted, fit, loss, seed), fit, choose, tune, multiple_of, random, progress)
     if tolerance is not None:
         cut = search.narrowest(tolerance)
     elif keep is not None:
@@ -122,74 +128,14 @@ def shrink(
         standard_error=error.standard_error,
         loss=loss,
         tolerance=tolerance,
-        kept=cut.kept,
+        kept=cut.sources or cut.kept,
         original_widths=search.full,
-        parameters=_count(params),
-        original_parameters=_count(adapted.params),
-        curve=tuple(sorted(search.tried, key=lambda candidate: candidate.parameters)),
+        parameters=adapted.count(params),
+        original_parameters=adapted.count(adapted.params),
+        curve=tuple(sorted(search.measured, key=lambda candidate: candidate.parameters)),
+        estimated_curve=tuple(search.estimated(error)),
         left_whole=adapted.left_whole,
     )
-
-
-class _Search:
-    """Tries widths: fits on one set of rows, and judges on another."""
-
-    def __init__(
-        self,
-        passes: Passes,
-        fit: Rows,
-        choose: Rows,
-        tune: bool | int,
-        multiple_of: int,
-        random: np.random.Generator,
-        progress: Progress,
-    ) -> None:
-        self.passes, self.choose, self.multiple_of, self.progress = passes, choose, multiple_of, progress
-        self.full = {block.name: block.width for block in passes.model.blocks}
-        self.tried: list[Candidate] = []
-        plenty = _with_nearby_rows(random, fit)
-        self.cutter = Cutter(passes, plenty[: min(max(len(fit), 8192), MAX_REFIT_ROWS)], progress)
-        steps = 3000 if tune is True else int(tune)
-        self.tuning = Tuning(plenty, steps, 128, 0.025, int(random.integers(2**31)))
-
-    def share(self, total: int) -> dict[str, int]:
-        costs = {name: ranking.costs for name, ranking in self.cutter.rankings.items()}
-        return share_units(costs, total, self.multiple_of)
-
-    def attempt(self, widths: dict[str, int], room: dict[str, int] | None = None) -> tuple[Cut, Error]:
-        cut = self.cutter.cut(widths)
-        if widths == self.full:
-            return cut, Error(0.0, 0.0)
-        cut = self.cutter.corrected(cut, self.choose, rounds=4)
-        error = self.passes.error(cut.params, self.choose)
-        if self.tuning.steps:
-            self.progress(f"tuning {sum(widths.values())} units", 0)
-            trained = tuned(self.passes, cut, self.tuning, room or widths)
-            if (trained_error := self.passes.error(trained.params, self.choose)).value < error.value:
-                cut, error = trained, trained_error
-        size = _count(narrow(cut.params, self.passes.model.blocks, cut.kept))
-        self.tried.append(Candidate(widths, size, error.value))
-        return cut, error
-
-    def narrowest(self, tolerance: float) -> Cut:
-        """Bisect the number of units on a log scale, leaving two standard errors of margin."""
-        best = self.cutter.cut(self.full)
-        too_few, enough = sum(self.share(0).values()) - 1, sum(self.full.values())
-        while enough - too_few > max(1, 0.06 * too_few):
-            total = int(np.clip(round(np.sqrt(too_few * enough)), too_few + 1, enough - 1))
-            widths = self.share(total)
-            cut, error = self.attempt(widths, self._room(widths))
-            if error.value + 2 * error.standard_error <= tolerance:
-                best, enough = cut, total
-            else:
-                too_few = total
-        return best
-
-    def _room(self, widths: dict[str, int]) -> dict[str, int]:
-        """One of four sizes of array that holds these widths, so that tuning compiles at most four times."""
-        shares = max(widths[name] / full for name, full in self.full.items())
-        share = 2.0 ** max(np.ceil(np.log2(shares)), -3)
-        return {name: int(np.ceil(share * full)) for name, full in self.full.items()}
 
 
 def _check_request(
@@ -218,9 +164,7 @@ def _named_widths(widths: Any, model: Model) -> dict[str, int]:
             reason = model.left_whole.get(name, f"the layers that can are {list(full)}")
             raise ValueError(f"{name!r} cannot shrink: {reason}")
         if not isinstance(width, int | np.integer) or not 1 <= width <= full[name]:
-            raise ValueError(
-                f"the width of {name} must be a whole number from 1 to {full[name]}, not {width}"
-            )
+            raise ValueError(f"the width of {name} must be a whole number from 1 to {full[name]}, not {width}")
     return full | {name: int(width) for name, width in widths.items()}
 
 
@@ -233,18 +177,3 @@ def _split(random: np.random.Generator, rows: Rows, report: Rows | None) -> tupl
     if report is None:
         report, rows = rows[:held], rows[held:]
     return rows[held:], rows[:held], report
-
-
-def _with_nearby_rows(random: np.random.Generator, rows: Rows) -> Rows:
-    """A small table of real-valued inputs, followed by new rows near its own. Other data stays as it is."""
-    x = rows.inputs
-    if not (isinstance(x, np.ndarray) and x.ndim == 2 and x.dtype.kind == "f" and rows.mask.ndim == 1):
-        return rows
-    total = min(TUNING_ROWS, 2**26 // x.shape[1])
-    if len(x) > total // 4:
-        return rows
-    return Rows(np.vstack([x, nearby_rows(random, x, total - len(x))]), np.ones(total, bool))
-
-
-def _count(params: Params) -> int:
-    return sum(values.size for values in params.values())

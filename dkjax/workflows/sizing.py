@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array
 from sklearn.linear_model import RidgeCV
@@ -24,8 +23,9 @@ from dkjax.workflows.records import Progress, Tabular, in_threads
 from dkjax.workflows.rows import collect_rows
 
 RADII = [2 ** (step / 2) for step in range(-1, 9)]
-PATH = [1e-2, 1e-3, 2e-4, 5e-5, 1e-5, 1e-6]  # lam over trace
-SLACK = 1.02  # the small network's squared error may be this much of the wide one's
+PATH = [1e-2, 1e-3, 2e-4, 4e-5, 1e-5, 1e-6]  # lam over trace
+SLACK = 0.02  # the share of the wide network's squared error that shrinking may add
+WIDEST_GAP = 0.1  # a network that differs from the wide one by more may have matched its error by luck
 WIDEST = 512
 MEASURED_ROWS = 8192
 
@@ -61,7 +61,7 @@ class Sizing(Tabular):
     def remarks(self) -> list[str]:
         names = {"wide": "wide network", "small": "small network", "linear": "linear model"}
         return [
-            f"N is an estimate at lam = {self.lam:.2g} x trace. Every ball has radius {self.radius:.3g}.",
+            f"N is an estimate at lam = {self.lam:.2g} x trace. The wide network's balls have radius {self.radius:.3g}.",
             f"Root-mean-square error on {len(self.observed):,} held-out rows:",
             *(
                 f"  {name:<14}{self.errors[model]:>10.4g}  ({self.parameters[model]:,} parameters)"
@@ -117,18 +117,18 @@ class Wide:
         """`N(lam)` of each layer, rounded up."""
         return tuple(max(int(np.ceil(dof.estimate)), 1) for dof in self.analysis.dof(lam).values())
 
-    def shrunk(self, widths: Sequence[int]) -> Network:
-        """Cut to `widths`, then minimise the risk again within the same balls."""
-        if tuple(widths) == self.network.hidden:
-            return self.network
+    def cut(self, widths: Sequence[int]) -> Network:
+        """Keep the best units, and refit the layers by least squares."""
         model, rows = from_network(self.network), collect_rows(self._x)
         cut = Cutter(Passes(model, rows, "rms", 0), rows).cut(dict(zip(model.layers, widths, strict=True)))
-        return self.trainer.train(
-            self.fold, self.radius, model.build(narrow(cut.params, model.blocks, cut.kept))
-        )
+        return model.build(narrow(model.balance(cut.params), model.blocks, cut.kept))
 
-    def at(self, lam: float | None) -> Network:
-        return self.network if lam is None else self.shrunk(self.widths(lam))
+    def retrained(self, network: Network) -> Network:
+        return self.trainer.train(self.fold, self.radius, network)
+
+    def shrunk(self, lam: float | None, retrain: bool) -> Network:
+        network = self.network if lam is None else self.cut(self.widths(lam))
+        return self.retrained(network) if retrain else network
 
 
 class Choice(NamedTuple):
@@ -136,25 +136,17 @@ class Choice(NamedTuple):
 
     trainer: Trainer
     radius: float
-    lam: float | None
-    networks: list[Network]
-    """The chosen network of each choosing fold."""
-    notes: list[str]
+    lam: float | None = None
+    retrain: bool = False
+    notes: tuple[str, ...] = ()
 
 
-def choose(
-    folds: list[Fold], trainer: Trainer, radius: float | None, auto: bool, progress: Progress
-) -> Choice:
+def choose(folds: list[Fold], trainer: Trainer, radius: float | None, auto: bool, progress: Progress) -> Choice:
     """Pick the radius unless it is given and, if `auto`, the widths."""
-    progress("choosing the radius", 0)
-    wides = _best_radius(folds, trainer, radius, progress)
-    lam, networks, notes = None, [wide.network for wide in wides], []
-    if auto:
-        wides = _widened(wides, progress)
-        lam, networks = _first_on_path(wides, progress)
-        if lam is None:
-            notes.append("No narrower network matched the wide one on the choosing rows, so it was kept.")
-    return Choice(wides[0].trainer, wides[0].radius, lam, networks, notes)
+    if radius is not None and not auto:
+        return Choice(trainer, radius)
+    wides = best_radius(folds, trainer, radius, progress)
+    return _first_on_path(_widened(wides, radius, progress), progress) if auto else Choice(trainer, wides[0].radius)
 
 
 def fit_chosen(folds: Folds, choice: Choice, progress: Progress) -> tuple[Network, Sizing]:
@@ -162,42 +154,41 @@ def fit_chosen(folds: Folds, choice: Choice, progress: Progress) -> tuple[Networ
 
     def repeat(fold: Fold) -> tuple[Wide, Network]:
         wide = Wide(choice.trainer, fold, choice.radius)
-        return wide, wide.at(choice.lam)
+        return wide, wide.shrunk(choice.lam, choice.retrain)
 
     progress("measuring the error", 0)
     *reports, (wide, small) = in_threads(repeat, [*folds.reporting, folds.final])
-    residuals = {
-        "wide": [report.fold.residuals(report.network) for report, _ in reports],
-        "small": [report.fold.residuals(network) for report, network in reports],
-        "linear": [_linear_residuals(fold) for fold in folds.reporting],
-    }
-    misses = {
-        name: np.vstack(
-            [part * fold.target.spread for part, fold in zip(parts, folds.reporting, strict=True)]
-        )
-        for name, parts in residuals.items()
-    }
-    observed = np.vstack([fold.target.restore(fold.y[fold.held_out]) for fold in folds.reporting])
+    residuals = [(one.fold, one.fold.residuals(one.network), one.fold.residuals(cut)) for one, cut in reports]
+    return small, describe(wide, choice.lam or wide.analysis.lam, small.sizes, residuals, choice.notes)
+
+
+def describe(
+    wide: Wide,
+    lam: float,
+    sizes: tuple[int, ...],
+    residuals: list[tuple[Fold, np.ndarray, np.ndarray]],
+    notes: Sequence[str],
+) -> Sizing:
+    """`residuals` holds each reporting fold with the wide and the small network's residuals on it."""
+    in_units = [np.stack([*misses, _linear_residuals(fold)]) * fold.target.spread for fold, *misses in residuals]
+    misses = dict(zip(("wide", "small", "linear"), np.concatenate(in_units, axis=1), strict=True))
+    observed = np.vstack([fold.target.restore(fold.y[fold.held_out]) for fold, *_ in residuals])
     errors = {name: float(np.sqrt(np.mean(miss**2))) for name, miss in misses.items()}
-    lam = choice.lam or wide.analysis.lam
     notes = [
-        *choice.notes,
+        *notes,
         *(f"{name} is nearly full; a wider layer may fit better." for name in wide.analysis.full),
     ]
     if errors["linear"] < errors["small"]:
         notes.append("The linear model did better than the network on this table.")
-    return small, Sizing(
+    counts = map(count_parameters, (wide.network.sizes, sizes, (sizes[0], sizes[-1])))
+    return Sizing(
         trained=list(wide.network.hidden),
         dead=[layer.dead for layer in wide.analysis.layers.values()],
         dof=[dof.estimate for dof in wide.analysis.dof(lam).values()],
-        chosen=list(small.hidden),
+        chosen=list(sizes[1:-1]),
         lam=lam,
-        radius=choice.radius,
-        parameters={
-            "wide": wide.network.parameters,
-            "small": small.parameters,
-            "linear": count_parameters((small.sizes[0], small.sizes[-1])),
-        },
+        radius=wide.radius,
+        parameters=dict(zip(misses, counts, strict=True)),
         errors=errors,
         observed=observed,
         predicted=observed - misses["small"],
@@ -205,16 +196,20 @@ def fit_chosen(folds: Folds, choice: Choice, progress: Progress) -> tuple[Networ
     )
 
 
-def _risk(wides: list[Wide], networks: Sequence[Network] | None = None) -> float:
-    networks = networks or [wide.network for wide in wides]
-    pairs = zip(wides, networks, strict=True)
-    return float(np.mean(np.vstack([wide.fold.residuals(network) for wide, network in pairs]) ** 2))
+def _misses(wides: list[Wide], networks: Sequence[Network] | None = None) -> np.ndarray:
+    pairs = zip(wides, networks or [wide.network for wide in wides], strict=True)
+    return np.vstack([wide.fold.residuals(network) for wide, network in pairs])
 
 
-def _best_radius(folds: list[Fold], trainer: Trainer, radius: float | None, progress: Progress) -> list[Wide]:
+def _risk(wides: list[Wide]) -> float:
+    return float(np.mean(_misses(wides) ** 2))
+
+
+def best_radius(folds: list[Fold], trainer: Trainer, radius: float | None, progress: Progress) -> list[Wide]:
     """Start in the middle of `RADII`, and go on outwards while the best lies at an end."""
     tried: dict[float, list[Wide]] = {}
     waiting = RADII[3:7] if radius is None else [radius]
+    progress("choosing the radius", 0)
     while True:
         jobs = [(fold, value) for value in waiting for fold in folds]
         for wide in in_threads(lambda job: Wide(trainer, *job), jobs):
@@ -228,7 +223,7 @@ def _best_radius(folds: list[Fold], trainer: Trainer, radius: float | None, prog
             return tried[best]
 
 
-def _widened(wides: list[Wide], progress: Progress) -> list[Wide]:
+def _widened(wides: list[Wide], radius: float | None, progress: Progress) -> list[Wide]:
     """Double the layers that are full and start again, for as long as that lowers the error."""
     while True:
         first = wides[0]
@@ -237,22 +232,31 @@ def _widened(wides: list[Wide], progress: Progress) -> list[Wide]:
         if hidden == first.network.hidden:
             return wides
         progress("starting again wider", 0)
-        train = partial(Wide, first.trainer._replace(hidden=hidden), radius=first.radius)
-        wider = in_threads(train, [wide.fold for wide in wides])
+        wider = best_radius([wide.fold for wide in wides], first.trainer._replace(hidden=hidden), radius, progress)
         if _risk(wider) >= _risk(wides):
             return wides
         wides = wider
 
 
-def _first_on_path(wides: list[Wide], progress: Progress) -> tuple[float | None, list[Network]]:
-    """Lower `lam` until networks of width `N(lam)` predict as well as the wide ones."""
-    goal = SLACK * _risk(wides)
+def _first_on_path(wides: list[Wide], progress: Progress) -> Choice:
+    """Lower `lam` until networks of width `N(lam)` predict as well as the wide ones, or nearly the same."""
+    wide_misses = _misses(wides)
+    risk = np.mean(wide_misses**2)
+
+    def matches(networks: list[Network]) -> bool:
+        misses = _misses(wides, networks)
+        added, gap = np.mean(misses**2) - risk, np.mean((misses - wide_misses) ** 2)
+        return bool(gap <= SLACK * risk or (added <= SLACK * risk and gap <= WIDEST_GAP * risk))
+
+    choice = partial(Choice, wides[0].trainer, wides[0].radius)
     for index, lam in enumerate(PATH):
         progress("choosing the widths", index / len(PATH))
-        networks = in_threads(partial(Wide.at, lam=lam), wides)
-        if _risk(wides, networks) <= goal:
-            return lam, networks
-    return None, [wide.network for wide in wides]
+        networks = in_threads(partial(Wide.shrunk, lam=lam, retrain=False), wides)
+        if matches(networks):
+            return choice(lam)
+        if matches(in_threads(lambda pair: Wide.retrained(*pair), zip(wides, networks, strict=True))):
+            return choice(lam, retrain=True)
+    return choice(notes=("No narrower network matched the wide one on the choosing rows, so it was kept.",))
 
 
 def _linear_residuals(fold: Fold) -> np.ndarray:

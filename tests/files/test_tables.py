@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from dkjax.files.tables import ReadOptions, read_prediction_table, read_training_table
 
 NAN = np.nan
-DATA = Path(__file__).parents[2] / "shared" / "data"
+DATA = Path(__file__).parents[3] / "shared" / "data"
 CLEAN = "size,city,price\n1040.5,Zürich,12.25\n,Genève,-7.5\n980,Zürich,3\n"
 FEATURES = pd.DataFrame(
     {"size": [1040.5, NAN, 980], "city": pd.Series(["Zürich", "Genève", "Zürich"], dtype=object)}
@@ -269,9 +269,7 @@ def test_prediction_keeps_rows_of_missing_values(predict, content, expected):
 
 
 def test_an_empty_worksheet_row_is_not_a_row_to_predict(tmp_path):
-    pd.DataFrame({"x": [1, NAN, NAN, 4], "z": ["a", NAN, "c", "d"]}).to_excel(
-        tmp_path / "t.xlsx", index=False
-    )
+    pd.DataFrame({"x": [1, NAN, NAN, 4], "z": ["a", NAN, "c", "d"]}).to_excel(tmp_path / "t.xlsx", index=False)
     rows = read_prediction_table(tmp_path / "t.xlsx", ["x"], [], ReadOptions())
     np.testing.assert_array_equal(rows.x, [1, NAN, 4])
 

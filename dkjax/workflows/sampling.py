@@ -1,0 +1,215 @@
+"""Running chains: warm starts, threads, progress and checkpoints around one compiled chain."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from dkjax.estimators.chain import SAMPLERS, Chain, Record, Settings, advance, start
+from dkjax.estimators.erm import fit_erm
+from dkjax.estimators.posterior import Problem
+from dkjax.estimators.prior import block_radii, sample_prior
+from dkjax.network.ball import Radii, project
+from dkjax.network.layers import Network, count_parameters, layer_shapes
+from dkjax.network.rows import regression_rows
+from dkjax.workflows.posterior import Posterior, judged
+from dkjax.workflows.records import Progress, in_threads, silent
+
+MAX_PARAMETERS = 100_000
+MAX_STORED_VALUES = 2**29
+ROUND = 10  # draws between reports of progress
+DEFAULT_EFFORT = {"nuts": 256, "mclmc": 128}
+
+
+class Checkpoint(Protocol):
+    """Where a run keeps its state. A run's name is a digest of everything that its draws depend on."""
+
+    seconds: float
+
+    def read(self, run: str) -> list[np.ndarray] | None: ...
+
+    def write(self, run: str, arrays: list[np.ndarray]) -> None: ...
+
+
+def sample_posterior(
+    key: Array,
+    x: Any,
+    y: Any,
+    *,
+    hidden: Sequence[int] = (50,),
+    radii: Radii | None = None,
+    sigma: Any = None,
+    noise: Literal["constant", "varying"] = "constant",
+    noise_floor: Any = None,
+    activation: str = "relu",
+    sampler: Literal["nuts", "mclmc"] = "nuts",
+    chains: int = 4,
+    warmup: int = 100,
+    draws: int = 100,
+    effort: int | None = None,
+    init: Network | None = None,
+    mask: Any = None,
+    checkpoint: Checkpoint | None = None,
+    progress: Progress = silent,
+) -> Posterior:
+    """Sample networks given `y = f(x) + N(0, sigma^2)`, with each weight and bias uniform on its ball.
+
+    With `radii` and `sigma` given this is the posterior of section 4.3. Standardise `x` and `y` first.
+
+    Args:
+        radii: None learns every ball's radius, under a log-normal prior.
+        sigma: the noise's standard deviation, for all outputs or for each. None learns it.
+        noise: "varying" lets the noise depend on `x`, through one more output of the last hidden layer.
+        noise_floor: added to the noise in quadrature. By default 0.001 of `y`'s standard deviation if the
+            noise is learned, and otherwise 0.
+        sampler: "nuts" is exact. "mclmc" is faster and approximate: it has no Metropolis test.
+        effort: the most gradients for one draw; by default 256 for NUTS and 128 for MCLMC.
+        init: where every chain starts. By default each starts from an ERM fit of its own.
+        mask: which rows to use, so that folds of one table share a compiled program.
+        checkpoint: a `dk.Checkpoints`; the same call then resumes after a kill, to the same draws.
+    """
+    x, y = regression_rows(x, y)
+    sizes = (x.shape[1], *hidden, y.shape[1])
+    _check(sizes, sampler, noise, chains, warmup, draws, effort)
+    if init is not None and (init.sizes, init.activation) != (sizes, activation):
+        raise ValueError(f"init must be a {activation} network of sizes {sizes}, not {init.sizes}")
+    problem = _problem(x, y, mask, sizes, activation, radii, sigma, noise, noise_floor)
+    settings = Settings(np.int32(warmup), np.int32(effort or DEFAULT_EFFORT[sampler]))
+    key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+    progress("starting chains", 0)
+    begin = partial(_begin, problem=problem, radii=radii, init=init)
+    states = in_threads(begin, list(jax.random.split(key, chains)))
+    name = _digest(jax.random.key_data(key), problem, settings, init, sampler, chains, draws) if checkpoint else ""
+    records = _run(states, problem, settings, sampler, draws, name, checkpoint, progress)
+    progress("judging the chains", 1)
+    return judged(problem, records, sampler)
+
+
+def _check(
+    sizes: tuple[int, ...], sampler: str, noise: str, chains: int, warmup: int, draws: int, effort: int | None
+) -> None:
+    layer_shapes(sizes)
+    if sampler not in SAMPLERS:
+        raise ValueError(f"sampler must be one of {list(SAMPLERS)}, not {sampler!r}")
+    if noise not in ("constant", "varying"):
+        raise ValueError(f"noise must be 'constant' or 'varying', not {noise!r}")
+    if chains < 1 or draws < 4 or warmup < 0 or (effort is not None and effort < 2):
+        raise ValueError("sampling needs chains >= 1, draws >= 4, warmup >= 0 and effort >= 2")
+    if (parameters := count_parameters(sizes)) > MAX_PARAMETERS:
+        raise ValueError(f"{parameters:,} parameters is past the limit of {MAX_PARAMETERS:,}; use narrower layers")
+    if parameters * chains * draws > MAX_STORED_VALUES:
+        raise ValueError("the draws would take over 2 GB; ask for fewer, with more effort for each")
+
+
+def _problem(
+    x: Array,
+    y: Array,
+    mask: Any,
+    sizes: tuple[int, ...],
+    activation: str,
+    radii: Radii | None,
+    sigma: Any,
+    noise: str,
+    floor: Any,
+) -> Problem:
+    def for_each_output(name: str, values: Any, least: float) -> np.ndarray:
+        values = np.asarray(values, float)
+        if values.shape not in {(), (y.shape[1],)} or not np.all((values >= least) & np.isfinite(values)):
+            raise ValueError(f"{name} must be positive: one value, or one for each output, not {values}")
+        return np.broadcast_to(values, y.shape[1]).astype(y.dtype)
+
+    used = np.ones(len(x), bool) if mask is None else np.asarray(mask, bool)
+    if used.shape != (len(x),):
+        raise ValueError(f"mask must have one entry for each of the {len(x)} rows, not {used.shape}")
+    spread = np.asarray(y)[used].std(axis=0) if used.any() else np.ones(y.shape[1])
+    spread = np.where(spread > 0, spread, 1).astype(y.dtype)
+    blocks = None
+    if radii is not None:
+        radii.check()
+        blocks = np.asarray(block_radii(radii, len(sizes) - 1))
+        if not np.isfinite(blocks).all():
+            raise ValueError("a uniform prior needs finite radii; pass radii=None to learn them")
+        blocks = np.append(blocks, blocks[-2:]) if noise == "varying" else blocks
+    floor = for_each_output("noise_floor", (1e-3 * spread if sigma is None else 0) if floor is None else floor, 0)
+    sigma = None if sigma is None else for_each_output("sigma", sigma, 1e-30)
+    arrays = jax.device_put((x, y, used.astype(y.dtype), blocks, sigma, spread, floor))
+    return Problem(*arrays, sizes, activation, noise == "varying")
+
+
+def _begin(key: Array, problem: Problem, radii: Radii | None, init: Network | None) -> Chain:
+    sizes, activation = problem.sizes, problem.activation
+    loose = max(4.0, 64 ** (1 / (len(sizes) - 1)))
+    within = radii or Radii(loose, loose)
+    if init is None and np.any(problem.used):
+        options: dict[str, Any] = {"steps": 2000, "batch_size": 128, "optimizer": "blockwise"}
+        x, y, used = problem.x, problem.y, problem.used
+        fit = fit_erm(key, x, y, hidden=sizes[1:-1], radii=within, activation=activation, mask=used, **options)
+        init = fit.network
+    return _started(key, problem, within, init)
+
+
+@jax.jit
+def _started(key: Array, problem: Problem, radii: Radii, init: Network | None) -> Chain:
+    prior_key, noise_key, chain_key = jax.random.split(jax.random.fold_in(key, 2), 3)
+    if init is None:
+        init = sample_prior(prior_key, problem.sizes, radii, activation=problem.activation)
+    return start(chain_key, problem.pack(noise_key, init if problem.radii is None else project(init, radii)))
+
+
+def _run(
+    states: list[Chain],
+    problem: Problem,
+    settings: Settings,
+    sampler: str,
+    draws: int,
+    name: str,
+    checkpoint: Checkpoint | None,
+    progress: Progress,
+) -> Record:
+    """Advance every chain a round at a time, each in a thread and on a device of its own."""
+    warmup, devices = int(settings.warmup), jax.local_devices()
+    shape = (len(states), draws)
+    kept = Record(np.zeros((*shape, states[0].position.size), problem.y.dtype), np.zeros(shape, bool))
+    if checkpoint and (saved := checkpoint.read(name)):
+        states, kept = jax.tree.unflatten(jax.tree.structure((states, kept)), saved)
+    problems = [jax.device_put(problem, device) for device in devices[: len(states)]]
+
+    def one_round(index: int) -> Chain:
+        place = index % len(problems)
+        state = jax.device_put(states[index], devices[place])
+        numbers = int(state.iteration) + np.arange(ROUND) - warmup
+        state, record = advance(state, problems[place], settings, sampler, ROUND)
+        wanted = (numbers >= 0) & (numbers < draws)
+        for store, values in zip(kept, record, strict=True):
+            store[index, numbers[wanted]] = np.asarray(values)[wanted]
+        return state
+
+    def write() -> None:
+        if checkpoint:
+            checkpoint.write(name, [np.asarray(leaf) for leaf in jax.tree.leaves((states, kept))])
+
+    written = time.monotonic()
+    try:
+        while (done := int(states[0].iteration)) < warmup + draws:
+            progress("warming up" if done < warmup else "sampling", done / (warmup + draws))
+            states = in_threads(one_round, range(len(states)))
+            if checkpoint and time.monotonic() - written >= checkpoint.seconds:
+                write()
+                written = time.monotonic()
+    finally:
+        write()
+    return kept
+
+
+def _digest(*parts: Any) -> str:
+    leaves, structure = jax.tree.flatten(parts)
+    digest = hashlib.sha256(f"{jax.__version__} {structure}".encode())
+    for leaf in map(np.asarray, leaves):
+        digest.update(f"{leaf.dtype} {leaf.shape}".encode() + leaf.tobytes())
+    return digest.hexdigest()[:24]

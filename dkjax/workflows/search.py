@@ -1,0 +1,138 @@
+"""Trying widths: fitting on one set of rows, and judging on another."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from dkjax.compression.allocation import share_units
+from dkjax.compression.tuning import nearby_rows
+from dkjax.models.plain import from_network, resized
+from dkjax.models.protocol import narrow
+from dkjax.theory.quadrature import build_quadrature
+from dkjax.workflows.cutting import Cut, Cutter, Tuning, tuned
+from dkjax.workflows.passes import Error, Passes
+from dkjax.workflows.records import Progress
+from dkjax.workflows.rows import Rows, footprint
+
+MAX_REFIT_ROWS = 32_768
+TUNING_ROWS = 131_072
+TUNING_STEPS = 3000
+# Multiply-adds of the original's forward pass: the defaults shorten for a model so large that they exceed these.
+TUNING_WORK, CORRECTING_WORK = 8e12, 2e12
+
+
+class Candidate(NamedTuple):
+    """One point of a size-against-error curve."""
+
+    widths: dict[str, int]
+    parameters: int
+    error: float
+
+
+class Search:
+    """The default method: eliminate, refit, correct and tune."""
+
+    def __init__(
+        self,
+        passes: Passes,
+        fit: Rows,
+        choose: Rows,
+        tune: bool | int,
+        multiple_of: int,
+        random: np.random.Generator,
+        progress: Progress,
+    ) -> None:
+        self.passes, self.fit, self.choose = passes, fit, choose
+        self.multiple_of, self.progress, self.seed = multiple_of, progress, int(random.integers(2**31))
+        self.full = {block.name: block.width for block in passes.model.blocks}
+        self.measured: list[Candidate] = []
+        plenty = _with_nearby_rows(random, fit)
+        self.cutter = Cutter(passes, plenty[: min(max(len(fit), 8192), MAX_REFIT_ROWS)], progress)
+        cost = footprint(passes.model, fit)
+        self.rounds = int(np.clip(CORRECTING_WORK / (cost.work * len(self.cutter.rows)), 1, 4))
+        batch = int(np.clip(512 // cost.positions, 1, 128))
+        steps = int(np.clip(TUNING_WORK / (cost.work * batch), 100, TUNING_STEPS)) if tune is True else int(tune)
+        self.tuning = Tuning(plenty, steps, batch, self.seed)
+
+    def share(self, total: int) -> dict[str, int]:
+        costs = {name: ranking.costs for name, ranking in self.cutter.rankings.items()}
+        return share_units(costs, total, self.multiple_of)
+
+    def attempt(self, widths: dict[str, int], room: dict[str, int] | None = None) -> tuple[Cut, Error]:
+        if widths == self.full:
+            return self.cutter.cut(widths), Error(0.0, 0.0)
+        cut, error = self._fitted(widths, room or widths)
+        self.measured.append(self._candidate(widths, error.value))
+        return cut, error
+
+    def narrowest(self, tolerance: float) -> Cut:
+        """Bisect the number of units on a log scale, leaving two standard errors of margin."""
+        best = self.cutter.cut(self.full)
+        too_few, enough = sum(self.share(0).values()) - 1, sum(self.full.values())
+        while enough - too_few > max(self.multiple_of, 0.06 * too_few):
+            total = int(np.clip(round(np.sqrt(too_few * enough)), too_few + 1, enough - 1))
+            widths = self.share(total)
+            cut, error = self.attempt(widths, self._room(widths))
+            if error.value + 2 * error.standard_error <= tolerance:
+                best, enough = cut, total
+            else:
+                too_few = total
+        return best
+
+    def estimated(self, error: Error) -> list[Candidate]:
+        """The whole curve before corrections and tuning, from the sum of the dropped units' costs."""
+        curve = []
+        for total in np.unique(np.arange(1, 21) * sum(self.full.values()) // 20):
+            widths = self.share(int(total))
+            loss = sum(self.cutter.rankings[name].costs[width:].sum() for name, width in widths.items())
+            curve.append(
+                self._candidate(widths, loss if error.variance is None else (loss / error.variance) ** 0.5)
+            )
+        return curve
+
+    def _fitted(self, widths: dict[str, int], room: dict[str, int]) -> tuple[Cut, Error]:
+        cut, error = self.cutter.corrected(self.cutter.cut(widths), self.choose, self.rounds)
+        if not self.tuning.steps:
+            return cut, error
+        self.progress(f"tuning {sum(widths.values())} units", 0)
+        trained = tuned(self.passes, cut, self.tuning, room)
+        trained_error = self.passes.error(trained.params, self.choose)
+        return (trained, trained_error) if trained_error.value < error.value else (cut, error)
+
+    def _candidate(self, widths: dict[str, int], error: float) -> Candidate:
+        model = self.passes.model
+        shapes = jax.tree.map(lambda array: np.broadcast_to(False, array.shape), model.params)
+        kept = {name: np.arange(width) for name, width in widths.items()}
+        return Candidate(widths, model.count(narrow(shapes, model.blocks, kept)), float(error))
+
+    def _room(self, widths: dict[str, int]) -> dict[str, int]:
+        """One of four sizes of array that holds these widths, so that tuning compiles at most four times."""
+        shares = max(widths[name] / full for name, full in self.full.items())
+        share = 2.0 ** max(np.ceil(np.log2(shares)), -3)
+        return {name: int(np.ceil(share * full)) for name, full in self.full.items()}
+
+
+class LeverageSearch(Search):
+    """Theorem 1's construction as it stands, at the `lam` where each width is twice `N(lam)`."""
+
+    def _fitted(self, widths: dict[str, int], room: dict[str, int]) -> tuple[Cut, Error]:
+        original = self.passes.model.build(self.passes.model.params)
+        sizes = [widths.get(f"hidden{index + 1}", width) for index, width in enumerate(original.hidden)]
+        x = self.fit[:MAX_REFIT_ROWS].inputs
+        built = build_quadrature(jax.random.key(self.seed), original, x, sizes, oversampling=2)
+        params = from_network(resized(built.network, original.hidden)).params
+        kept = {name: np.arange(width) for name, width in widths.items()}
+        cut = Cut(params, kept, dict(zip(widths, map(np.asarray, built.sources), strict=True)))
+        return cut, self.passes.error(params, self.choose)
+
+
+def _with_nearby_rows(random: np.random.Generator, rows: Rows) -> Rows:
+    """A small table of real-valued inputs, followed by new rows near its own. Other data stays as it is."""
+    x = rows.inputs
+    if not (isinstance(x, np.ndarray) and x.ndim == 2 and x.dtype.kind == "f" and rows.mask.ndim == 1):
+        return rows
+    total = min(TUNING_ROWS, 2**26 // x.shape[1])
+    if len(x) > total // 4:
+        return rows
+    return Rows(np.vstack([x, nearby_rows(random, x, total - len(x))]), np.ones(total, bool))
