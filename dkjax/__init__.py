@@ -28,10 +28,12 @@ _HOMES = {
     "files.store": ["load", "save"],
     "display.progress": ["progress_bar"],
 }
+_SUBMODULES = {"plots": "display.plots", "theory": "theory"}
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 
 if TYPE_CHECKING:
     from dkjax import theory
+    from dkjax.display import plots
     from dkjax.display.progress import progress_bar
     from dkjax.estimators.erm import fit_erm
     from dkjax.estimators.prior import ball_prior, sample_prior
@@ -51,11 +53,11 @@ if TYPE_CHECKING:
     from dkjax.workflows.shrink import shrink
     from dkjax.workflows.spectrum import spectrum
 else:
-    __all__ = sorted([*_MODULE_OF, "theory"])
+    __all__ = sorted([*_MODULE_OF, *_SUBMODULES])
 
     def __getattr__(name: str) -> Any:
-        if name == "theory":
-            return import_module("dkjax.theory")
+        if name in _SUBMODULES:
+            return import_module(f"dkjax.{_SUBMODULES[name]}")
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'dkjax' has no attribute {name!r}")
         return getattr(import_module(f"dkjax.{_MODULE_OF[name]}"), name)

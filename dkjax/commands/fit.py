@@ -7,11 +7,14 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from dkjax.display.progress import progress_bar
+from dkjax.display.report import report
 from dkjax.display.summary import facts, in_words
 from dkjax.files.checkpoints import Checkpoints
-from dkjax.files.store import MODEL_FILE, save
+from dkjax.files.store import MODEL_FILE, save, write_atomically
 from dkjax.files.tables import ReadOptions, TrainingTable, read_training_table
 from dkjax.workflows.regressor import Regressor
+
+REPORT_FILE = "report.html"
 
 
 def fit_table(
@@ -25,24 +28,27 @@ def fit_table(
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    if (out / MODEL_FILE).exists() and not overwrite:
-        raise FileExistsError(f"{out} already holds a model; pass --overwrite to replace it")
+    for name in (MODEL_FILE, REPORT_FILE):
+        if (out / name).exists() and not overwrite:
+            raise FileExistsError(f"{out / name} exists; pass --overwrite to replace it")
     _require_writable(out)
     checkpoints = Checkpoints(out / "checkpoints")
     regressor, found = fitted(read_training_table(path, target, options), method, seed, checkpoints)
     regressor.missing_words_ = options.missing  # pyright: ignore[reportAttributeAccessIssue]
     save(regressor, out / MODEL_FILE, overwrite=overwrite)
+    write_atomically(out / REPORT_FILE, report(found, regressor).encode(), overwrite=overwrite)
     checkpoints.clear()
     print(json.dumps(found, indent=2) if as_json else in_words(found, regressor))
-    print(f"Saved in {out}.", file=sys.stderr if as_json else sys.stdout)
+    print(f"Saved the model and {REPORT_FILE} in {out}.", file=sys.stderr if as_json else sys.stdout)
 
 
 def fitted(
     table: TrainingTable, method: Any, seed: int, checkpoints: Checkpoints | None = None
 ) -> tuple[Regressor, dict[str, Any]]:
+    categories = {name: "category" for name, column in table.features.items() if column.dtype.kind != "f"}
     with progress_bar() as progress:
         regressor = Regressor(method, impute=True, random_state=seed)
-        regressor.fit(table.features, table.target, progress=progress, checkpoint=checkpoints)
+        regressor.fit(table.features.astype(categories), table.target, progress=progress, checkpoint=checkpoints)
     return regressor, facts(regressor, **vars(table))
 
 

@@ -14,11 +14,12 @@ from dkjax.workflows.regressor import Regressor
 
 def predict_table(model: Path, path: Path, options: ReadOptions, level: float | None) -> None:
     regressor = load(model / MODEL_FILE if model.is_dir() else model)
-    if not (isinstance(regressor, Regressor) and hasattr(regressor, "feature_names_in_")):
+    names = getattr(regressor, "feature_names_in_", None)
+    if not isinstance(regressor, Regressor) or names is None:
         raise ValueError(f"{model} does not hold a Regressor that was fitted on named columns")
     if len(regressor.target_.spread) != 1:
         raise ValueError(f"{model} predicts several targets; use it from Python")
-    kinds = dict(zip(regressor.feature_names_in_, regressor.encoding_.categories, strict=True))
+    kinds = dict(zip(names, regressor.encoding_.categories, strict=True))
     numeric = [name for name, known in kinds.items() if known is None]
     categorical = [name for name in kinds if name not in numeric]
     # A code such as -999 that meant "missing" in training must not be read as a number now.

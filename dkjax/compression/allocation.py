@@ -17,7 +17,7 @@ def share_units(costs: Mapping[str, np.ndarray], total: int, multiple_of: int = 
     offers = []
     for name, saved in costs.items():
         starts = np.arange(0, len(saved), multiple_of)
-        sizes = np.diff([*starts, len(saved)])
+        sizes = np.diff(starts, append=len(saved))
         # A unit is worth at least as much as any later one, which cannot be had without it.
         worth = np.maximum.accumulate((np.add.reduceat(saved, starts) / sizes)[::-1])[::-1]
         offers += [

@@ -49,4 +49,5 @@ def nearby_rows(random: np.random.Generator, x: np.ndarray, count: int) -> np.nd
     neighbours = np.asarray(search.kneighbors(scaled, return_distance=False))
     centres = random.integers(len(x), size=count)
     one, other = neighbours[centres, random.integers(neighbours.shape[1], size=(2, count))]
-    return (x[centres] + random.random((count, 1)) * (x[one] - x[other])).astype(x.dtype)
+    moved = x[centres] + random.random((count, 1)) * (x[one] - x[other])
+    return np.clip(moved, x.min(axis=0), x.max(axis=0)).astype(x.dtype)  # the model may be undefined outside

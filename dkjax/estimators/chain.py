@@ -49,11 +49,12 @@ class Move(NamedTuple):
 class Record(NamedTuple):
     """One entry for each draw."""
 
-    position: Array
-    diverged: Array
+    position: Any
+    diverged: Any
 
 
-def start(key: Array, position: Array) -> Chain:
+@jax.jit
+def start(key: Array, position: Any) -> Chain:
     zero = jnp.zeros((), jnp.int32)
     velocity, log_step = jnp.zeros_like(position), jnp.array(-5, position.dtype)
     return Chain(jax.random.key_data(key), zero, position, velocity, log_step, jnp.ones_like(position))
@@ -80,7 +81,7 @@ def _mclmc(key: Array, problem: Problem, chain: Chain, step: Array, effort: Arra
     from blackjax.mcmc.integrators import IntegratorState, isokinetic_mclachlan
 
     size = chain.position.size
-    integrate = isokinetic_mclachlan(problem.log_density, 1 / chain.curvature)
+    integrate: Any = isokinetic_mclachlan(problem.log_density, 1 / chain.curvature)
     # Refreshing the direction once a draw, not once a step, saves most of the random numbers.
     velocity = chain.velocity + jax.random.normal(key, (size,)) / size**0.5
     velocity /= jnp.linalg.norm(velocity)

@@ -73,17 +73,18 @@ def fit_erm(
         raise ValueError(f"steps and batch_size must be positive, not {steps} and {batch_size}")
     if mask is not None and jnp.shape(mask) != (len(x),):
         raise ValueError(f"mask must have one entry for each of the {len(x)} rows, not {jnp.shape(mask)}")
-    if hidden is not None and init is None:
-        init = _random_start(key, (x.shape[1], *hidden, y.shape[1]), activation)
-    elif init is None or hidden is not None:
+    if (hidden is None) == (init is None):
         raise ValueError("give either hidden, for a random start, or init")
-    if init.sizes[-1] != y.shape[1]:
-        raise ValueError(f"init has {init.sizes[-1]} outputs, but y has {y.shape[1]}")
+    start: Network = init or _random_start(
+        key, (x.shape[1], *(() if hidden is None else hidden), y.shape[1]), activation
+    )
+    if start.sizes[-1] != y.shape[1]:
+        raise ValueError(f"init has {start.sizes[-1]} outputs, but y has {y.shape[1]}")
     if optimizer == "auto":
-        optimizer = "soap" if min(batch_size or len(x), len(x)) >= 4 * max(init.sizes) else "blockwise"
+        optimizer = "soap" if min(batch_size or len(x), len(x)) >= 4 * max(start.sizes) else "blockwise"
     mask = None if mask is None else jnp.asarray(mask, dtype=bool)
-    radii = radii.per_layer(len(init.layers))
-    return _fit(key, init, x, y, mask, radii, learning_rate, optimizer, steps, batch_size)
+    radii = radii.per_layer(len(start.layers))
+    return _fit(key, start, x, y, mask, radii, learning_rate, optimizer, steps, batch_size)
 
 
 @partial(jax.jit, static_argnums=(1, 2))

@@ -30,12 +30,12 @@ class Problem:
 
     x: Array
     y: Array
-    used: Array
-    radii: Array | None
-    """In the order of `shapes`."""
-    sigma: Array | None
-    y_spread: Array
-    floor: Array
+    used: Any
+    radii: Any
+    """In the order of `shapes`. Like `sigma`, None if they are to be learned."""
+    sigma: Any
+    y_spread: Any
+    floor: Any
     sizes: tuple[int, ...] = field(metadata={"static": True})
     activation: str = field(metadata={"static": True})
     varying_noise: bool = field(metadata={"static": True})
@@ -45,6 +45,11 @@ class Problem:
         """The network's blocks, then the noise layer's."""
         shapes = block_shapes(self.sizes)
         return shapes + shapes[-2:] * self.varying_noise
+
+    @property
+    def dimension(self) -> int:
+        learned = len(self.shapes) * (self.radii is None) + self.sizes[-1] * (self.sigma is None)
+        return normal_size(self.shapes) + learned
 
     def typical_radii(self) -> np.ndarray:
         """Those of weights N(0, 2 / fan_in) and of biases N(0, 1/4)."""
@@ -63,7 +68,7 @@ class Problem:
         z, rest = jnp.split(position, [normal_size(self.shapes)])
         radii, sigma = self.radii, self.sigma
         if radii is None:
-            radii = self.typical_radii() * jnp.exp(LOG_RADIUS_SPREAD * rest[: len(self.shapes)])
+            radii = jnp.exp(LOG_RADIUS_SPREAD * rest[: len(self.shapes)]) * self.typical_radii()
         if sigma is None:
             sigma = TYPICAL_NOISE * self.y_spread * jnp.exp(LOG_SIGMA_SPREAD * rest[-self.sizes[-1] :])
         blocks = onto_balls(z, self.shapes, radii)

@@ -15,7 +15,7 @@ def read_arrays(path: Path) -> Iterator[tuple[str, np.ndarray]]:
         if suffix == ".npy":
             yield path.stem, np.lib.format.open_memmap(path, mode="r")
         elif suffix == ".npz":
-            with np.lib.npyio.NpzFile(path) as archive:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 yield from archive.items()
         elif suffix == ".safetensors":
             with safetensors.safe_open(path, "numpy") as file:

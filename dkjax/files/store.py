@@ -66,13 +66,13 @@ def load(path: str | os.PathLike[str], *, like: Any = None) -> Any:
             if int(metadata["version"]) > FORMAT_VERSION:
                 raise ValueError(f"it has format version {metadata['version']}, which needs a newer dkjax")
             result = _decode(json.loads(metadata["tree"]), file.get_tensor)
-        if _kind(result) == "Shrunk" and isinstance(result.model, dict):
-            result = dataclasses.replace(result, model=flax_model(like, result.model))
-        return result
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
     except (safetensors.SafetensorError, KeyError, TypeError) as error:
         raise ValueError(f"cannot load {path}: it is damaged, or not a dkjax file ({error})") from error
+    if _kind(result) == "Shrunk" and isinstance(result.model, dict):
+        result = dataclasses.replace(result, model=flax_model(like, result.model))
+    return result
 
 
 def write_atomically(path: Path, content: bytes, *, overwrite: bool) -> None:

@@ -6,7 +6,7 @@ those units. The units stay on the last axis throughout, as Flax lays them out.
 
 from collections import defaultdict
 
-from dkjax.models.protocol import Block
+from dkjax.models.protocol import READS_INPUT, Block
 from dkjax.models.tracing import PRODUCTS, Program, Step, Value
 
 ELEMENTWISE = frozenset(
@@ -29,9 +29,15 @@ def find_blocks(program: Program) -> tuple[list[Block], dict[str, str]]:
             readers[value].append(step)
     for value in program.outputs:
         readers[value].append(None)
+    needed = set(program.outputs)
+    for step in reversed(program.steps):
+        if needed.intersection(step.outputs):
+            needed.update(step.inputs)
     blocks, reasons = [], {}
     for name, layer in program.layers.items():
         try:
+            if layer.outputs[0] not in needed:
+                raise Unshrinkable("it does not reach the output on which the error is measured")
             blocks.append(_block(name, layer, readers))
         except Unshrinkable as reason:
             reasons[name] = str(reason)
@@ -48,7 +54,7 @@ def _block(name: str, layer: Step, readers: dict[Value, list[Step | None]]) -> B
         values.append(value)
         if value.step is None:
             if value.param is None:
-                raise Unshrinkable("it reads the model's input" if value.from_data else "a constant has its width")
+                raise Unshrinkable(READS_INPUT if value.from_data else "a constant has its width")
             producers.append(value.param)
         elif value.step.name in PRODUCTS:
             if value.step.inputs[1].param is None:

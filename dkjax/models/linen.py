@@ -48,15 +48,31 @@ def _infer(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> 
         return args[0] if args else kwargs["inputs"]
     if context.method_name == "__call__" and isinstance(layer, nn.BatchNorm) and not layer.use_running_average:
         return _standing_alone(layer, use_running_average=True)(args[0] if args else kwargs["x"])
+    if (
+        context.method_name == "__call__"
+        and getattr(layer, "dropout_rate", 0)
+        and isinstance(layer, nn.MultiHeadDotProductAttention)
+    ):
+        method = _standing_alone(layer, dropout_rate=0.0)
     return method(*args, **kwargs)
 
 
 def flattened(variables: Mapping[str, Any]) -> Params:
-    return dict(flatten_dict(nn.unbox(variables), sep="."))
+    """Each array by its path. What `init` sowed is output and not state, and is left out."""
+    leaves = flatten_dict(nn.unbox(variables)).items()
+    return {
+        ".".join(part.replace(".", "/") for part in path): leaf for path, leaf in leaves if hasattr(leaf, "shape")
+    }
+
+
+def _nested(params: Params) -> Any:
+    return unflatten_dict(
+        {tuple(part.replace("/", ".") for part in name.split(".")): a for name, a in params.items()}
+    )
 
 
 def rebuilt(module: nn.Module, params: Params) -> NarrowLinen:
-    return NarrowLinen(module, unflatten_dict(jax.device_put(params), sep="."))
+    return NarrowLinen(module, _nested(jax.device_put(params)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +82,7 @@ class _Apply:
 
     def __call__(self, params: Params, batch: Any) -> Any:
         with nn.intercept_methods(_infer):
-            return self.call(NarrowLinen(self.module, unflatten_dict(params, sep=".")), batch)
+            return self.call(NarrowLinen(self.module, _nested(params)), batch)
 
 
 def from_linen(module: nn.Module, variables: Mapping[str, Any], batch: Any, call: Call) -> Model:

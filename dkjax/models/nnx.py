@@ -5,18 +5,40 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 
-from dkjax.models.protocol import Model, Params
+from dkjax.models.protocol import Model, Params, is_key
 from dkjax.models.traced import Call, from_function
 
 
-def _variables(module: nnx.Module) -> dict[str, Any]:
-    return {".".join(map(str, path)): variable for path, variable in nnx.to_flat_state(nnx.state(module))}
+def flattened(module: nnx.Module, *kinds: Any) -> Params:
+    """Each array by its path, in the order of the state's leaves."""
+    leaves = jax.tree.leaves_with_path(nnx.state(module, *kinds))
+    names = (jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value") for path, _ in leaves)
+    return {
+        name: leaf if hasattr(leaf, "shape") else jnp.asarray(leaf)
+        for name, (_, leaf) in zip(names, leaves, strict=True)
+    }
 
 
-def flattened(module: nnx.Module) -> Params:
-    return dict(zip(_variables(module), jax.tree.leaves(nnx.state(module)), strict=True))
+class _RunningAverages(nnx.BatchNorm):
+    def __call__(self, x: Any, use_running_average: Any = None, **options: Any) -> Any:
+        return super().__call__(x, True, **options)
+
+
+def _for_inference(module: nnx.Module) -> nnx.Module:
+    """A copy that infers even if its code passes `train=True` down to its layers."""
+    copy = nnx.clone(module)
+    copy.eval()
+    for _, layer in nnx.iter_graph(copy):
+        if isinstance(layer, nnx.Dropout):
+            layer.rate = 0.0
+        elif isinstance(layer, nnx.MultiHeadAttention):
+            layer.dropout_rate = 0.0
+        elif type(layer) is nnx.BatchNorm:
+            layer.__class__ = _RunningAverages
+    return copy
 
 
 @dataclass(frozen=True)
@@ -32,11 +54,10 @@ class _Apply:
 
 
 def from_nnx(module: nnx.Module, batch: Any, call: Call) -> Model:
-    inference = nnx.clone(module)
-    inference.eval()
+    inference = _for_inference(module)
     graph, state = nnx.split(inference)
     params = flattened(inference)
-    trained = frozenset(name for name, variable in _variables(module).items() if isinstance(variable, nnx.Param))
+    trained = frozenset(flattened(module, nnx.Param))
     apply = _Apply(graph, jax.tree.structure(state), tuple(params), call)
     return from_function(apply, params, batch, partial(rebuilt, module), trained)
 
@@ -44,7 +65,15 @@ def from_nnx(module: nnx.Module, batch: Any, call: Call) -> Model:
 def rebuilt(original: nnx.Module, params: Params) -> nnx.Module:
     """A module of the same class, in the same mode, with these arrays and the widths that they have."""
     graph, state = nnx.split(original)
-    leaves = [jax.device_put(params.get(name, array)) for name, array in flattened(original).items()]
+    arrays = flattened(original)
+    if different := set(arrays) ^ set(params):
+        raise ValueError(f"like= is another kind of model: only one of the two has {min(different)}")
+    leaves = [
+        jax.random.wrap_key_data(params[name])
+        if is_key(old) and not is_key(params[name])
+        else jax.device_put(params[name])
+        for name, old in arrays.items()
+    ]
     module = nnx.merge(graph, jax.tree.structure(state).unflatten(leaves), copy=True)
     for _, layer in nnx.iter_graph(module):
         if isinstance(layer, nnx.Linear | nnx.Conv):

@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Array
 
 Params = dict[str, Any]
+READS_INPUT = "it reads the model's input"
 
 
 class Trace(NamedTuple):
@@ -63,6 +65,16 @@ class Model:
 
     def count(self, params: Params) -> int:
         return sum(params[name].size for name in self.trained or params)
+
+
+def is_key(array: Any) -> bool:
+    return jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def by_example(array: Array, examples: int) -> Array:
+    """Undo a model's merging of the batch axis with the next one."""
+    merged = array.ndim > 1 and len(array) != examples and len(array) % examples == 0
+    return array.reshape(examples, -1, *array.shape[1:]) if merged else array
 
 
 def narrow(params: Params, blocks: tuple[Block, ...], kept: Mapping[str, np.ndarray]) -> Params:

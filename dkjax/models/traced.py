@@ -10,7 +10,7 @@ import numpy as np
 
 from dkjax.models.groups import find_blocks
 from dkjax.models.protocol import Block, Model, Params, Runner, narrow
-from dkjax.models.tracing import Program, TracedRunner, layer_name, trace
+from dkjax.models.tracing import Program, TracedRunner, has_product, layer_name, trace
 
 Call = Callable[[Callable[..., Any], Any], Any]
 """Calls a model on a batch."""
@@ -34,6 +34,10 @@ def from_function(
         return jax.tree.map(lambda array: array[np.arange(count) % len(array)], batch)
 
     program = trace(apply, params, examples(2), inline_all=True)
+    if any(step.name == "random_bits" for step in program.steps):
+        raise ValueError(
+            "the model draws random numbers; switch that off, as in call=lambda f, x: f(x, train=False)"
+        )
     blocks, reasons = find_blocks(program)
     run = TracedRunner(apply, tuple((block.name, block.bias) for block in blocks if block.bias))
     # Two batch sizes tell whether a layer's first axis is the batch's, which masks rely on.
@@ -57,7 +61,14 @@ def from_function(
 def _uncaptured(program: Program) -> dict[str, str]:
     used = {layer.inputs[1].param for layer in program.layers.values()}
     kernels = [value.param for value in program.inputs if value.param and value.param.endswith(".kernel")]
-    reason = "not captured: it is unused, runs inside a scan, loop or branch, or its kernel is transformed first"
+    kernels += [
+        value.param
+        for step in program.steps
+        if has_product(step.equation)
+        for value in step.inputs
+        if value.param and len(value.shape) > 1
+    ]
+    reason = "not captured: it is unused, runs inside a scan, loop or branch, or is not of the form x @ kernel"
     return {layer_name(kernel): reason for kernel in kernels if kernel not in used}
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.extend.core import Literal, jaxprs_in_params
 from jaxtyping import Array
 
-from dkjax.models.protocol import Params, Trace
+from dkjax.models.protocol import Params, Trace, by_example
 
 PRODUCTS = ("dot_general", "conv_general_dilated")
 CALLS = ("jit", "pjit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call")
@@ -117,10 +117,6 @@ class TracedRunner:
         names = {step: name for name, step in program.layers.items()}
         examples, taps = len(jax.tree.leaves(batch)[0]), ({}, {}, {})
 
-        def by_example(array: Array) -> Array:
-            folded = len(array) != examples and len(array) % examples == 0 and array.ndim > 1
-            return array.reshape(examples, -1, *array.shape[1:]) if folded else array
-
         for step in program.steps:
             primitive, operands = (
                 step.equation.primitive,
@@ -132,7 +128,7 @@ class TracedRunner:
                     results = results + nudges[name].reshape(results.shape)
                 bias = jnp.broadcast_to(params[biases[name]], results.shape) if name in biases else 0
                 for tap, array in zip(taps, (*_read(step, operands[0]), results + bias), strict=True):
-                    tap[name] = by_example(array)
+                    tap[name] = by_example(array, examples)
             arrays.update(zip(step.outputs, results if primitive.multiple_results else [results], strict=True))
         first = program.outputs[0]
         return Trace(arrays.get(first, first.known), *taps)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from dkjax.models.plain import from_network
-from dkjax.models.protocol import Model, Params
+from dkjax.models.protocol import Model, Params, is_key
 from dkjax.models.traced import Call, call_with_batch
 from dkjax.network.layers import Network
 from dkjax.network.rows import require_finite
@@ -25,6 +25,8 @@ def _family(model: Any) -> str:
 
 
 def adapt(model: Any, rows: Rows, variables: Any, call: Call | None, layers: LayerFilter) -> Model:
+    if isinstance(model, Network) and call is not None:
+        raise ValueError("call= is for Flax models; a Network takes an array of inputs")
     adapted = _recognised(model, rows[:2].inputs, variables, call or call_with_batch)
     if not adapted.layers:
         reasons = "".join(f"; {name}: {reason}" for name, reason in adapted.left_whole.items())
@@ -84,7 +86,7 @@ def verified(model: Model) -> Model:
 
 
 def flax_arrays(model: Any) -> Params:
-    """A shrunk Flax model's arrays by name, without any random-number state."""
+    """A shrunk Flax model's arrays by name."""
     if _family(model) == "nnx":
         from dkjax.models.nnx import flattened
 
@@ -93,7 +95,7 @@ def flax_arrays(model: Any) -> Params:
         from dkjax.models.linen import flattened
 
         params = flattened(model.variables)
-    return {name: jnp.asarray(a) for name, a in params.items() if not jnp.issubdtype(a.dtype, jax.dtypes.prng_key)}
+    return {name: jax.random.key_data(a) if is_key(a) else jnp.asarray(a) for name, a in params.items()}
 
 
 def flax_model(like: Any, params: Params) -> Any:
@@ -102,9 +104,6 @@ def flax_model(like: Any, params: Params) -> Any:
         from dkjax.models.linen import rebuilt
     elif _family(like) == "nnx":
         from dkjax.models.nnx import rebuilt
-
-        if different := set(flax_arrays(like)) ^ set(params):
-            raise ValueError(f"like= is another kind of model: only one of the two has {min(different)}")
     else:
-        raise ValueError("it holds a shrunk Flax model; pass the original module as like=")
+        raise ValueError("the file holds a shrunk Flax model; pass the original module as like=")
     return rebuilt(like, params)

@@ -11,13 +11,13 @@ from jaxtyping import Array
 
 from dkjax.kernel.spectrum import DofRange, Spectrum
 from dkjax.models.plain import from_network
-from dkjax.models.protocol import Params, Runner
+from dkjax.models.protocol import READS_INPUT, Params, Runner
 from dkjax.models.traced import Call
 from dkjax.network.layers import Network
 from dkjax.network.rescaling import canonical_scales
 from dkjax.workflows.adapt import LayerFilter, adapt
 from dkjax.workflows.records import Progress, Tabular, by_reason, silent
-from dkjax.workflows.rows import Mask, footprint, spread, stream_rows
+from dkjax.workflows.rows import Mask, footprint, regrouped, spread, stream_rows
 from dkjax.workflows.spectrum import SpectrumStream
 
 FULL = 0.8  # of a layer's width
@@ -41,7 +41,8 @@ class Analysis(Tabular):
     @property
     def full(self) -> list[str]:
         """The layers whose `N` nearly fills their width. The paper's advice is to train those wider."""
-        return [name for name, dof in self.dof().items() if dof.estimate >= FULL * self.layers[name].width]
+        hidden = {name: dof for name, dof in self.dof().items() if self.left_whole.get(name) != READS_INPUT}
+        return [name for name, dof in hidden.items() if dof.estimate >= FULL * self.layers[name].width]
 
     def columns(self) -> dict[str, Any]:
         dofs = self.dof().values()
@@ -96,7 +97,7 @@ def analyze(
     # The canonical scale of one layer depends on all the later ones.
     names = from_network(model).layers if isinstance(model, Network) else adapted.layers
     streams = {name: SpectrumStream(f"layer {name}") for name in names}
-    for rows in chain([first], parts):
+    for rows in regrouped(chain([first], parts), size):
         for index, (batch, used) in enumerate(rows.batches(size)):
             progress("measuring spectra", index * size / len(rows))
             for name, (values, counted) in _read(adapted.run, names, params, batch, used).items():

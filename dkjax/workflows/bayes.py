@@ -93,16 +93,18 @@ def fit_bayes(
         )
 
     trials = {noise: sample(split, noise, f"trying {noise} noise", 0, TRIAL) for noise in ("constant", "varying")}
-    scores = {noise: _score(trial, choosing) for noise, trial in trials.items()}
-    noise = max(scores, key=lambda name: scores[name])
-    posterior = sample(final, noise, "sampling", 1, FINAL) if np.isfinite(scores[noise]) else trials[noise]
+    scores = {
+        noise: _scores(trial, choosing) for noise, trial in trials.items() if trial.verdict.status != "failed"
+    }
+    noise = _better(scores)
+    posterior = sample(final, noise, "sampling", 1, FINAL) if scores else trials[noise]
     if posterior.verdict.status == "failed":
         raise FloatingPointError(f"sampling failed; the method 'erm' needs none. {posterior.verdict}")
     x_report, y_report = reporting.held_out_rows
     calibration = Calibration(
-        {f"{name} noise": score for name, score in scores.items()},
+        {f"{name} noise": float(score.mean()) for name, score in scores.items()},
         f"{noise} noise",
-        _score(trials[noise], reporting),
+        float(_scores(trials[noise], reporting).mean()),
         *(np.abs(2 * trials[noise].cdf(*fold.held_out_rows) - 1) for fold in (choosing, reporting)),
     )
     notes = [
@@ -121,8 +123,13 @@ def _noise_floor(fold: Fold) -> np.ndarray:
     return np.array([max(gaps.min() / 12**0.5 if len(gaps) > 1 else 0, 1e-3) for gaps in steps])
 
 
-def _score(posterior: Posterior, fold: Fold) -> float:
-    if posterior.verdict.status == "failed":
-        return -np.inf
-    densities = posterior.log_likelihood(*fold.held_out_rows)
-    return float(densities.mean()) - fold.target.log_volume
+def _scores(posterior: Posterior, fold: Fold) -> np.ndarray:
+    return posterior.log_likelihood(*fold.held_out_rows) - fold.target.log_volume
+
+
+def _better(scores: dict[str, np.ndarray]) -> str:
+    """Varying noise includes constant noise and forgives outliers, so it yields only to a clear lead."""
+    if len(scores) < 2:
+        return next(iter(scores), "varying")
+    lead = scores["constant"] - scores["varying"]
+    return "constant" if lead.mean() > lead.std() / len(lead) ** 0.5 else "varying"

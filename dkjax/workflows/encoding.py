@@ -21,7 +21,9 @@ class Scaling:
     @staticmethod
     def of(values: np.ndarray) -> "Scaling":
         scaler: Any = StandardScaler().fit(values)
-        return Scaling(scaler.mean_, np.where(np.ptp(values, axis=0) > 0, np.sqrt(scaler.var_), 0))
+        return Scaling(
+            scaler.mean_, np.where(np.ptp(values, axis=0) > 1e-12 * np.abs(scaler.mean_), np.sqrt(scaler.var_), 0)
+        )
 
     @property
     def log_volume(self) -> float:
@@ -79,6 +81,27 @@ class Encoding:
         return strange
 
 
+def typed(table: pd.DataFrame) -> pd.DataFrame:
+    """Make numbers of object columns that hold no text, such as those of decimals or of None."""
+    table = table.infer_objects()
+    for index, (_, column) in enumerate(table.items()):
+        kind = pd.api.types.infer_dtype(column) if column.dtype == object else "typed"
+        if kind in ("decimal", "floating", "integer", "mixed-integer-float", "empty"):
+            table.isetitem(index, column.where(column.notna(), np.nan).to_numpy(float))
+    return table
+
+
+def refuse_numbers_as_text(table: pd.DataFrame) -> None:
+    """A stray word must not turn a column of measurements into categories."""
+    for name, column in table.items():
+        if not (_is_numeric(column) or isinstance(column.dtype, pd.CategoricalDtype)):
+            values = column.dropna()
+            words = values.to_numpy()[np.isnan(np.asarray(pd.to_numeric(values, errors="coerce"), float))]
+            if len(words) < len(values) / 2:
+                what = f"numbers and {words[0]!r}" if len(words) else "numbers as text"
+                raise ValueError(f"column {name!r} holds {what}; make it numeric, or give it the dtype 'category'")
+
+
 def require_complete(table: pd.DataFrame, allow_missing: bool) -> None:
     """Name the first infinity, or the first missing number unless those are to be imputed."""
     for name, column in table.items():
@@ -98,7 +121,10 @@ def _is_numeric(column: pd.Series) -> bool:
 
 def _labels(column: pd.Series) -> np.ndarray:
     """A column of categories as text, in which a missing value is the empty category."""
-    return column.astype(object).where(column.notna(), "").astype(str).to_numpy(object)
+    codes, values = pd.factorize(column)
+    # One missing value turns pandas' integer codes into floats; 1.0 must stay the category 1.
+    names = [str(int(value) if isinstance(value, float) and value.is_integer() else value) for value in values]
+    return np.array([*names, ""], object)[codes]
 
 
 def _numbers(table: pd.DataFrame, categories: list[list[str] | None]) -> np.ndarray:

@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from dkjax.compression.distances import DISTANCES
 from dkjax.kernel.moments import Moments
-from dkjax.models.protocol import Model, Params, Runner
+from dkjax.models.protocol import Model, Params, Runner, by_example
 from dkjax.workflows.rows import Rows, footprint, spread
 
 Finalized = tuple[np.ndarray, np.ndarray]  # a mean and a covariance
@@ -37,6 +37,8 @@ class Passes:
         self._unit = 1.0
         if loss == "rms":  # gradients are squared, and would overflow for an output in very large units
             self._unit = (self.error(self.original, rows[: self._size]).variance or 1.0) ** 0.5
+        elif _are_probabilities(model.run, self.original, rows[[0, -1]].inputs):
+            raise ValueError("loss='kl' needs logits, but the model returns probabilities; take their log in call=")
 
     def targets(self, params: Params, name: str, rows: Rows) -> Finalized:
         """The moments of a layer's features under `params` beside its original outputs."""
@@ -93,18 +95,29 @@ def _accumulate(stream: Iterable[dict[Any, tuple[Array, Array]]]) -> dict[Any, F
     return finalized
 
 
+@partial(jax.jit, static_argnums=0)
+def _are_probabilities(run: Runner, params: Params, batch: Any) -> Array:
+    output = run(params, batch, {}).output
+    return jnp.all(output >= 0) & jnp.all(jnp.abs(output.sum(axis=-1, dtype=jnp.float32) - 1) < 0.01)
+
+
 def _beside(mask: Array, *arrays: Array) -> tuple[Array, Array]:
     values = jnp.concatenate([array.astype(jnp.float32) for array in arrays], axis=-1)
     return values, spread(mask, values.shape[:-1])
 
 
-def _as_rows(output: Array) -> Array:
-    return (output[:, None] if output.ndim == 1 else output).astype(jnp.float32)
+def _as_rows(output: Array, mask: Any, loss: str) -> Array:
+    """The output as (examples, ..., values), where the loss compares along the last axis."""
+    output = by_example(output, len(mask)).astype(jnp.float32)
+    output = output[..., None] if output.shape == mask.shape or output.ndim == 1 else output
+    if loss == "kl" and output.shape[-1] == 1:  # one logit stands for two classes
+        return jnp.concatenate([jnp.zeros_like(output), output], axis=-1)
+    return output
 
 
 def example_losses(loss: str, reference: Array, output: Array, mask: Array) -> Array:
     """The loss summed over each example's counted positions."""
-    losses = DISTANCES[loss].between(_as_rows(reference), _as_rows(output))
+    losses = DISTANCES[loss].between(_as_rows(reference, mask, loss), _as_rows(output, mask, loss))
     return jnp.where(spread(mask, losses.shape), losses, 0).reshape(len(losses), -1).sum(axis=1)
 
 
@@ -130,12 +143,14 @@ def _slopes(
 
     def nudged(nudges: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
         trace = run(params or original, batch, nudges)
-        return _as_rows(trace.output) / unit, trace.features
+        return _as_rows(trace.output, mask, loss) / unit, trace.features
 
     zeros = {name: jnp.zeros_like(reference.outputs[name]) for name in names}
     output, pull_back, features = jax.vjp(nudged, zeros, has_aux=True)
     (slopes,) = pull_back(
-        jax.grad(lambda y: example_losses(loss, _as_rows(reference.output) / unit, y, mask).sum())(output)
+        jax.grad(lambda y: example_losses(loss, _as_rows(reference.output, mask, loss) / unit, y, mask).sum())(
+            output
+        )
     )
     noise = DISTANCES[loss].probe(jax.random.fold_in(key, index), output)
     (probes,) = pull_back(jnp.where(spread(mask, output.shape[:-1])[..., None], noise, 0))
@@ -146,7 +161,7 @@ def _slopes(
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _losses(run: Runner, loss: str, params: Params, original: Params, batch: Any, mask: Array) -> Any:
-    reference = _as_rows(run(original, batch, {}).output)
+    reference = _as_rows(run(original, batch, {}).output, mask, loss)
     used = spread(mask, reference.shape[:-1])
     counts = used.reshape(len(used), -1).sum(axis=1)
     flat, used = reference.reshape(-1, reference.shape[-1]), used.reshape(-1, 1)

@@ -14,7 +14,7 @@ from dkjax.network.layers import Network, layer_shapes
 from dkjax.network.rows import require_finite
 from dkjax.workflows.bayes import Sampling, fit_bayes
 from dkjax.workflows.conformal import Conformal
-from dkjax.workflows.encoding import require_complete
+from dkjax.workflows.encoding import refuse_numbers_as_text, require_complete, typed
 from dkjax.workflows.folds import make_folds
 from dkjax.workflows.posterior import Posterior
 from dkjax.workflows.records import Progress, silent
@@ -76,6 +76,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         """
         self._check_settings()
         table = self._table(X)
+        refuse_numbers_as_text(table)
         if y is None:
             raise ValueError("Regressor requires y to be passed, but the target y is None")
         targets = _targets(y, len(table))
@@ -160,7 +161,7 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def _table(self, X: Any) -> pd.DataFrame:
         if isinstance(X, pd.DataFrame) and 0 not in X.shape:
-            table = X.infer_objects()
+            table = typed(X)
         else:
             table = pd.DataFrame(check_array(X, dtype=float, ensure_all_finite=False, estimator=self))  # pyright: ignore
         require_complete(table, allow_missing=self.impute)

@@ -1,8 +1,9 @@
 """A model's input data as batches of one shape, so that every pass compiles once."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import jax
@@ -32,6 +33,11 @@ class Rows:
     def __getitem__(self, index: Any) -> "Rows":
         return Rows(jax.tree.map(lambda array: array[index], self.inputs), self.mask[index])
 
+    @property
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        """Of one example."""
+        return tuple(leaf.shape[1:] for leaf in jax.tree.leaves((self.inputs, self.mask)))
+
     def batches(self, size: int) -> Iterator[tuple[Any, np.ndarray]]:
         """The last batch is filled up with masked copies."""
         for start in range(0, len(self), size):
@@ -43,11 +49,12 @@ class Rows:
 
 def stream_rows(data: Any, mask: Mask = None) -> Iterator[Rows]:
     """Check `data`, which is one batch (an array, a tuple or a dict of arrays) or an iterable of them."""
-    single = hasattr(data, "shape") or isinstance(data, tuple | dict)
+    single = hasattr(data, "shape") or isinstance(data, tuple | Mapping)
     if not (single or mask is None or callable(mask)):
         raise ValueError("with several batches, mask must be a function from a batch to its mask")
     seen = 0
     for batch in [data] if single else data:
+        batch = dict(batch) if isinstance(batch, Mapping) else tuple(batch) if isinstance(batch, list) else batch
         inputs = jax.tree.map(_host_array, batch)
         lengths = {leaf.shape[:1] for leaf in jax.tree.leaves(inputs)}
         if len(lengths) != 1 or () in lengths:
@@ -57,6 +64,7 @@ def stream_rows(data: Any, mask: Mask = None) -> Iterator[Rows]:
         used = np.ones(length, bool) if given is None else np.asarray(as_array(given)) != 0
         if used.shape[:1] != (length,):
             raise ValueError(f"a mask of shape {used.shape} does not fit a batch of {length} rows")
+        used = used.reshape(length, *(size for size in used.shape[1:] if size != 1))
         inputs = jax.tree.map(lambda array, used=used, seen=seen: _cleaned(array, used, seen), inputs)
         seen += length
         if length:
@@ -65,13 +73,34 @@ def stream_rows(data: Any, mask: Mask = None) -> Iterator[Rows]:
         raise ValueError("the data has no rows")
 
 
+def _joined(parts: list[Rows]) -> Rows:
+    return Rows(
+        *jax.tree.map(lambda *arrays: np.concatenate(arrays), *((rows.inputs, rows.mask) for rows in parts))
+    )
+
+
 def collect_rows(data: Any, mask: Mask = None) -> Rows:
     """All of `data`, read once, so that a generator serves for several passes."""
-    parts = [(rows.inputs, rows.mask) for rows in stream_rows(data, mask)]
-    if len({tuple(leaf.shape[1:] for leaf in jax.tree.leaves(part)) for part in parts}) > 1:
+    parts = list(stream_rows(data, mask))
+    if len({rows.shapes for rows in parts}) > 1:
         raise ValueError("batches differ in shape past their first axis; pad them, and pass a mask")
-    rows = Rows(*jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts))
+    rows = _joined(parts)
     return rows[rows.mask.reshape(len(rows), -1).any(axis=1)]
+
+
+def regrouped(parts: Iterable[Rows], size: int) -> Iterator[Rows]:
+    """The same rows in multiples of `size`, so that only the last of each shape needs filling up."""
+    for _, alike in groupby(parts, lambda rows: rows.shapes):
+        waiting, count = [], 0
+        for rows in alike:
+            waiting.append(rows)
+            count += len(rows)
+            if count >= size:
+                rows, whole = _joined(waiting), count - count % size
+                yield rows[:whole]
+                waiting, count = [rows[whole:]], count - whole
+        if count:
+            yield _joined(waiting)
 
 
 def _host_array(values: Any) -> np.ndarray:
@@ -83,7 +112,7 @@ def _cleaned(array: np.ndarray, used: np.ndarray, first_row: int) -> np.ndarray:
     """Zero any NaN in the padding, which would otherwise reach gradients; refuse it elsewhere."""
     if not jnp.issubdtype(array.dtype, jnp.floating):
         return array
-    if not used.all():
+    if not used.all() and used.shape == array.shape[: used.ndim]:
         array = np.where(spread(used, array.shape, np) | np.isfinite(array), array, 0).astype(array.dtype)
     require_finite("the data", array, first_row)
     return array
@@ -91,10 +120,13 @@ def _cleaned(array: np.ndarray, used: np.ndarray, first_row: int) -> np.ndarray:
 
 def spread(mask: Any, shape: tuple[int, ...], xp: Any = jnp) -> Array:
     """`mask` broadcast to `shape`; where positions have been pooled away, an example counts if any did."""
-    if mask.shape != shape[: mask.ndim]:
+    if len(shape) == 1:
         mask = mask.reshape(len(mask), -1).any(axis=1)
-        if shape[:1] != mask.shape:
-            raise ValueError(f"a layer's rows, of shape {shape}, do not start with the batch axis")
+    if mask.shape != shape[: mask.ndim]:
+        raise ValueError(
+            f"the model has rows of shape {shape} where the batch and its mask have {mask.shape}; "
+            "pick other layers with layers=, or reshape the output in call="
+        )
     return xp.broadcast_to(mask.reshape(mask.shape + (1,) * (len(shape) - mask.ndim)), shape)
 
 
@@ -117,4 +149,4 @@ def footprint(model: Model, rows: Rows) -> Footprint:
     trace = jax.eval_shape(model.run, model.params, rows[[0, 0]].inputs, {})
     values = sum(leaf.size for leaf in jax.tree.leaves((trace.output, trace.features, trace.outputs)))
     work = sum(trace.outputs[name].size * features.shape[-1] for name, features in trace.features.items())
-    return Footprint(values // 2, work // 2, math.prod(trace.output.shape[1:-1]))
+    return Footprint(values // 2, work // 2, max(math.prod(trace.output.shape[:-1]) // 2, 1))

@@ -1,6 +1,7 @@
 """Running chains: warm starts, threads, progress and checkpoints around one compiled chain."""
 
 import hashlib
+import operator
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -30,7 +31,8 @@ DEFAULT_EFFORT = {"nuts": 256, "mclmc": 128}
 class Checkpoint(Protocol):
     """Where a run keeps its state. A run's name is a digest of everything that its draws depend on."""
 
-    seconds: float
+    @property
+    def seconds(self) -> float: ...
 
     def read(self, run: str) -> list[np.ndarray] | None: ...
 
@@ -83,8 +85,8 @@ def sample_posterior(
     settings = Settings(np.int32(warmup), np.int32(effort or DEFAULT_EFFORT[sampler]))
     key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
     progress("starting chains", 0)
-    begin = partial(_begin, problem=problem, radii=radii, init=init)
-    states = in_threads(begin, list(jax.random.split(key, chains)))
+    starts = [partial(_begin, chain_key, problem, radii, init) for chain_key in jax.random.split(key, chains)]
+    _, *states = in_threads(operator.call, [partial(_compile, key, problem, sampler), *starts])
     name = _digest(jax.random.key_data(key), problem, settings, init, sampler, chains, draws) if checkpoint else ""
     records = _run(states, problem, settings, sampler, draws, name, checkpoint, progress)
     progress("judging the chains", 1)
@@ -138,8 +140,17 @@ def _problem(
         blocks = np.append(blocks, blocks[-2:]) if noise == "varying" else blocks
     floor = for_each_output("noise_floor", (1e-3 * spread if sigma is None else 0) if floor is None else floor, 0)
     sigma = None if sigma is None else for_each_output("sigma", sigma, 1e-30)
-    arrays = jax.device_put((x, y, used.astype(y.dtype), blocks, sigma, spread, floor))
-    return Problem(*arrays, sizes, activation, noise == "varying")
+    varying = noise == "varying"
+    return jax.device_put(
+        Problem(x, y, used.astype(y.dtype), blocks, sigma, spread, floor, sizes, activation, varying)
+    )
+
+
+def _compile(key: Array, problem: Problem, sampler: str) -> Chain:
+    """A few idle steps, so that the chain compiles on one core while the starting fits do on another."""
+    chain = start(key, np.zeros(problem.dimension, problem.y.dtype))
+    placed = jax.device_put((chain, problem), jax.local_devices()[0])
+    return advance(*placed, Settings(np.int32(0), np.int32(2)), sampler, ROUND)[0]
 
 
 def _begin(key: Array, problem: Problem, radii: Radii | None, init: Network | None) -> Chain:
@@ -173,7 +184,8 @@ def _run(
     progress: Progress,
 ) -> Record:
     """Advance every chain a round at a time, each in a thread and on a device of its own."""
-    warmup, devices = int(settings.warmup), jax.local_devices()
+    # Threads already spread over a CPU's cores, and each further device would compile the chain again.
+    warmup, devices = int(settings.warmup), jax.local_devices()[: 1 if jax.default_backend() == "cpu" else None]
     shape = (len(states), draws)
     kept = Record(np.zeros((*shape, states[0].position.size), problem.y.dtype), np.zeros(shape, bool))
     if checkpoint and (saved := checkpoint.read(name)):

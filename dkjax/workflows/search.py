@@ -118,9 +118,8 @@ class LeverageSearch(Search):
 
     def _fitted(self, widths: dict[str, int], room: dict[str, int]) -> tuple[Cut, Error]:
         original = self.passes.model.build(self.passes.model.params)
-        sizes = [widths.get(f"hidden{index + 1}", width) for index, width in enumerate(original.hidden)]
         x = self.fit[:MAX_REFIT_ROWS].inputs
-        built = build_quadrature(jax.random.key(self.seed), original, x, sizes, oversampling=2)
+        built = build_quadrature(jax.random.key(self.seed), original, x, list(widths.values()), oversampling=2)
         params = from_network(resized(built.network, original.hidden)).params
         kept = {name: np.arange(width) for name, width in widths.items()}
         cut = Cut(params, kept, dict(zip(widths, map(np.asarray, built.sources), strict=True)))

@@ -108,6 +108,8 @@ def shrink(
     _check_request(tolerance, widths, keep, loss, tune, multiple_of)
     if method not in METHODS or (method == "leverage" and not (isinstance(model, Network) and layers is None)):
         raise ValueError(f"method must be 'elimination' or, for a whole Network, 'leverage', not {method!r}")
+    if validation is not None and mask is not None and not callable(mask):
+        raise ValueError("with validation=, mask must be a function from a batch to its mask")
     random = np.random.default_rng(seed)
     held_out = None if validation is None else collect_rows(validation, mask)
     fit, choose, report = _split(random, collect_rows(data, mask), held_out)

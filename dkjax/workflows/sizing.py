@@ -1,7 +1,7 @@
 """The main job: train wide, read the degrees of freedom, shrink along their path, and refit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -48,6 +48,8 @@ class Sizing(Tabular):
     predicted: np.ndarray
     """The small network's predictions for the held-out rows, whose targets are `observed`."""
     notes: list[str]
+    analysis: Analysis
+    """The wide network's spectra."""
 
     def columns(self) -> dict[str, Any]:
         return {
@@ -61,7 +63,7 @@ class Sizing(Tabular):
     def remarks(self) -> list[str]:
         names = {"wide": "wide network", "small": "small network", "linear": "linear model"}
         return [
-            f"N is an estimate at lam = {self.lam:.2g} x trace. The wide network's balls have radius {self.radius:.3g}.",
+            f"N is an estimate at lam = {self.lam:.2g} x trace. The wide network has radius {self.radius:.3g}.",
             f"Root-mean-square error on {len(self.observed):,} held-out rows:",
             *(
                 f"  {name:<14}{self.errors[model]:>10.4g}  ({self.parameters[model]:,} parameters)"
@@ -180,6 +182,7 @@ def describe(
     ]
     if errors["linear"] < errors["small"]:
         notes.append("The linear model did better than the network on this table.")
+    without_rows = {name: replace(layer, sample=None) for name, layer in wide.analysis.layers.items()}
     counts = map(count_parameters, (wide.network.sizes, sizes, (sizes[0], sizes[-1])))
     return Sizing(
         trained=list(wide.network.hidden),
@@ -193,6 +196,7 @@ def describe(
         observed=observed,
         predicted=observed - misses["small"],
         notes=notes,
+        analysis=replace(wide.analysis, layers=without_rows),
     )
 
 

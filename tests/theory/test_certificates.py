@@ -40,9 +40,7 @@ def compression(seed, noise=0.1):
     random = np.random.default_rng(seed)
     original, keep = network_of(random.standard_normal, SIZES), [np.arange(2), *KEPT, np.arange(2)]
     layers = [
-        Layer(
-            weight[np.ix_(rows, columns)] + random.normal(0, noise, (len(rows), len(columns))), bias[columns]
-        )
+        Layer(weight[np.ix_(rows, columns)] + random.normal(0, noise, (len(rows), len(columns))), bias[columns])
         for (weight, bias), (rows, columns) in zip(original.layers, pairwise(keep), strict=True)
     ]
     return original, Network(tuple(layers))
@@ -79,9 +77,7 @@ def test_aligned_networks_attain_the_reconstruction_certificate():
 
 def test_kept_residuals_with_the_original_norms_are_no_bound():
     # The kept unit is 0.001 t and stands in for the dropped unit t, so a small residual is amplified.
-    original = Network(
-        (Layer(np.array([[1e-3, 1.0]]), np.zeros(2)), Layer(np.array([[0], [1.0]]), np.zeros(1)))
-    )
+    original = Network((Layer(np.array([[1e-3, 1.0]]), np.zeros(2)), Layer(np.array([[0], [1.0]]), np.zeros(1))))
     narrow = Network((Layer(np.array([[2e-3]]), np.zeros(1)), Layer(np.array([[1e3]]), np.zeros(1))))
     found = jax.device_get(kept_units(original, narrow, np.ones((1, 1)), [np.array([0])]))
     assert 100 * found.residuals.sum() < found.error <= found.bound * (1 + 1e-5)

@@ -70,9 +70,7 @@ def test_table_labels_each_quantity_and_shows_the_trivial_bound(found):
     ]:
         assert set(table.filter(like=name, axis=0)["estimate of a"]) == {label}
     assert "With the teacher in F, the trivial bound is smallest." in repr(found)
-    better = replace(
-        found, log_finite=found.log_finite | {"erm_bound": -5.0, "sup_bound": 1000.5 * math.log(10)}
-    )
+    better = replace(found, log_finite=found.log_finite | {"erm_bound": -5.0, "sup_bound": 1000.5 * math.log(10)})
     assert "beaten for: least squares." in repr(better) and "3.16e+1000" in repr(better)
 
 

@@ -116,9 +116,7 @@ def test_fifty_layers_of_radius_ten_do_not_overflow():
     c = inputs(SETTINGS[0]) | {"widths": np.r_[1, 64 * layers, 1], "R": 5.0, "R_b": 0.0, "delta": 1e-9}
     logs, values = jax.device_get(logarithms(c | {"lambdas": layers / 100, "a": layers, "s": layers / 2}))
     assert all(np.isfinite(value).all() for value in logs.values())
-    assert all(
-        np.isfinite(values[name]) for name in ("delta2", "log_covering_eq21", "neg_log_prior_mass_eq22")
-    )
+    assert all(np.isfinite(values[name]) for name in ("delta2", "log_covering_eq21", "neg_log_prior_mass_eq22"))
     assert logs["R_inf"] == pytest.approx(math.log(10**50), rel=1e-5)
     assert logs["G"] == pytest.approx(math.log(50 * 10**49 + sum(10**k for k in range(50))), rel=1e-5)
     assert logs["delta1"] == pytest.approx(math.log(sum(10**k for k in range(1, 50)) / 10), rel=1e-5)

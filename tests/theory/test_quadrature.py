@@ -64,9 +64,7 @@ def test_each_layer_is_the_ridge_fit_on_its_sources(seed):
     teacher = random_network(seed, DEEP)
     built, seen = build(teacher, jax.random.key(seed)), layer_inputs(teacher, X)
     sources, scales = [*built.sources, np.arange(2)], [*built.scales, np.ones(2)]
-    np.testing.assert_allclose(
-        layer_inputs(built.network, X)[1], seen[1][:, sources[0]] * scales[0], atol=1e-6
-    )
+    np.testing.assert_allclose(layer_inputs(built.network, X)[1], seen[1][:, sources[0]] * scales[0], atol=1e-6)
     for index, lam in enumerate(built.lam):
         a, (weight, bias) = seen[index + 1][:, sources[index]] * scales[index], teacher.layers[index + 1]
         targets = (seen[index + 1] @ weight)[:, sources[index + 1]] * scales[index + 1]
@@ -122,9 +120,7 @@ def test_conditions_are_the_proofs():
     built = jax.device_get(many(0.01, 1))
     mu = np.array([28, 1, 1, 1, 1]) / 32
     p = mu / (mu + 0.01) / np.sum(mu / (mu + 0.01))
-    np.testing.assert_allclose(
-        built.weight_ratio[:, 0], 0.9 * (mu / p)[OWNERS[built.sources[0]]].mean(1), 1e-4
-    )
+    np.testing.assert_allclose(built.weight_ratio[:, 0], 0.9 * (mu / p)[OWNERS[built.sources[0]]].mean(1), 1e-4)
     # The ridge problem splits by direction. Each holds a share mu of R^2, and is sampled at `counts / (m p)`.
     counts = np.array([np.bincount(OWNERS[sources], minlength=5) for sources in built.sources[0]])
     minima = np.sum(mu * 0.01 * mu / (mu * counts / (12 * p) + 0.01), axis=1)

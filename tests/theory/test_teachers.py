@@ -77,9 +77,7 @@ def test_sphere_teacher_is_its_harmonic_series_in_six_dimensions():
     k = np.r_[0, 1, 2:65:2]
     sizes = np.abs(gamma(d / 2) / 4 * rgamma((3 - k) / 2) * rgamma((k + d + 1) / 2))
     counts = comb(k + d - 1, d - 1) - comb(k + d - 3, d - 1)
-    legendre = eval_gegenbauer(k, d / 2 - 1, x @ np.float64(teacher.poles).T) / eval_gegenbauer(
-        k, d / 2 - 1, 1
-    )
+    legendre = eval_gegenbauer(k, d / 2 - 1, x @ np.float64(teacher.poles).T) / eval_gegenbauer(k, d / 2 - 1, 1)
     b = (1 + k) ** -0.55 * 3 / np.linalg.norm((1 + k) ** -0.55)
     np.testing.assert_allclose(teacher(x)[:, 0], legendre @ (sizes * b * counts**0.5), atol=1e-6)
 
@@ -90,9 +88,7 @@ def test_deep_teachers_are_their_integrals(doubling):
     def make():
         settings = {"hidden_layers": 3, "degree": 6}
         teacher = (
-            theory.doubling_teacher(KEY, **settings)
-            if doubling
-            else theory.sphere_teacher(KEY, 2, **settings)
+            theory.doubling_teacher(KEY, **settings) if doubling else theory.sphere_teacher(KEY, 2, **settings)
         )
         return (
             teacher.discretize(KEY, 257),
@@ -120,11 +116,7 @@ def test_pass_through_layer_in_three_dimensions():
 
     network, values = jax.device_get(make())
     # Monte Carlo over 2,048 units: the error's root mean square is near 0.01, beside a signal of 0.2.
-    assert (
-        np.sqrt(np.mean((layer_inputs(network, x)[-1] - values) ** 2))
-        < 0.04
-        < 0.5 * np.sqrt(np.mean(values**2))
-    )
+    assert np.sqrt(np.mean((layer_inputs(network, x)[-1] - values) ** 2)) < 0.04 < 0.5 * np.sqrt(np.mean(values**2))
 
 
 @pytest.mark.parametrize("rank", [2, 16])

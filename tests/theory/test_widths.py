@@ -49,9 +49,7 @@ def test_balance_reproduces_the_closed_forms():
     variance = 0.5**2 + (4 / 0.9 * 1.5**2) ** 2
 
     def balance(**rule):
-        return theory.balanced_widths(
-            [lambda lam: (a / lam) ** s], Radii(1.5, 0.0), n=n, variance=variance, **rule
-        )
+        return theory.balanced_widths([lambda lam: (a / lam) ** s], Radii(1.5, 0.0), n=n, variance=variance, **rule)
 
     @jax.jit
     def pairs():
@@ -70,9 +68,7 @@ def test_balance_is_free_of_units_unlike_the_printed_eq_10():
         [spectra[0], 1e4 * spectra[1]], Radii(np.array([1, 100, 0.01]), 0.0), n=1e5, variance=0.3
     )
     assert plain.widths.tolist() == scaled.widths.tolist()
-    printed = [
-        min(m for m in range(1, 2000) if m >= eq_9(unit * spectra[1], m**2 / 1e5)) for unit in (1, 1e4)
-    ]
+    printed = [min(m for m in range(1, 2000) if m >= eq_9(unit * spectra[1], m**2 / 1e5)) for unit in (1, 1e4)]
     assert printed[1] > 3 * printed[0]
 
 

@@ -57,6 +57,7 @@ REFUSED = {
     "tied": lambda m, x: m.down(nnx.relu(x @ m.down.kernel[...].T)),
     "depends on its width": lambda m, x: m.down((h := m.up(x)) / h.shape[-1] ** 0.5),
     "attention": lambda m, x: m.attention(x),
+    "does not reach the output": lambda m, x: (m.fused(x), m.down(nnx.relu(m.up(x))))[0],
 }
 
 
@@ -121,6 +122,47 @@ def test_attention_is_analysed_and_a_scanned_layer_is_listed():
     analysis = dk.analyze(Parts(wiring), TOKENS)
     assert analysis.layers["attention.out"].width == 6
     assert "scan" in analysis.left_whole["square"]
+
+
+def test_flags_passed_at_call_time_do_not_turn_training_on():
+    def wiring(m, x):
+        return m.down(m.dropout(nnx.gelu(m.batch_norm(m.up(x), use_running_average=False)), deterministic=False))
+
+    forced, plain = (dk.analyze(Parts(way), TOKENS).layers["down"].eigenvalues for way in (wiring, chain))
+    np.testing.assert_allclose(forced, plain, rtol=1e-5)
+    with pytest.raises(ValueError, match="draws random numbers"):
+        dk.analyze(Parts(lambda m, x: m.up(x + jax.random.normal(jax.random.key(0), x.shape))), TOKENS)
+
+
+def test_padding_has_no_say_in_the_error_whatever_the_shapes():
+    model, used = Parts(SHRINKABLE["gated"]), np.arange(5) < 3
+    padded = np.where(used[:, None], TOKENS, 30)
+    options = {"validation": [[padded]], "mask": lambda batch: batch[0][:, None, None, :, 0] != 30, "tune": False}
+    small = dk.shrink(model, [[padded]], keep=0.5, call=lambda f, batch: f(*batch)[..., 0], **options)
+    both = (outputs(m, TOKENS[:, :3])[..., :1] for m in (small.model, model))
+    assert small.error == pytest.approx(relative_error(*both), rel=1e-3)
+    with pytest.raises(ValueError, match="its mask"):
+        dk.analyze(model, TOKENS, mask=np.ones((64, 4)))
+
+
+def test_kl_refuses_probabilities():
+    with pytest.raises(ValueError, match="needs logits"):
+        dk.shrink(Parts(lambda m, x: nnx.softmax(chain(m, x))), TOKENS, keep=0.5, loss="kl")
+
+
+def test_sown_values_scalars_and_dotted_names():
+    class Sows(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            self.sow("losses", "size", x.sum())
+            x = nn.MultiHeadDotProductAttention(2, dropout_rate=0.5, deterministic=False)(x)
+            return nn.Dense(2, name="mlp.0")(x)
+
+    variables = jax.jit(Sows().init)(jax.random.key(0), TOKENS)
+    assert dk.analyze(Sows(), TOKENS, variables=variables).layers["mlp/0"].rows == 320
+    model = Parts(lambda m, x: m.gain * m.up(x))
+    model.gain, model.sown = nnx.Param(1.0), nnx.Intermediate((jnp.ones(1), jnp.ones(1)))
+    assert list(dk.analyze(model, TOKENS).layers) == ["up"]
 
 
 def test_a_model_without_layers_is_an_error():
@@ -194,7 +236,8 @@ def test_shrunk_models_reload_in_a_new_process(convolutions, tmp_path):
         dk.load(tmp_path / "nnx")
     script = f"""
 from tests.workflows.test_flax import *
-linen, graph = dk.load(r"{tmp_path}/linen", like=Convolutions()), dk.load(r"{tmp_path}/nnx", like=Parts(chain))
+linen = dk.load(r"{tmp_path}/linen", like=Convolutions())
+graph = dk.load(r"{tmp_path}/nnx", like=nnx.eval_shape(lambda: Parts(chain)))
 assert graph.model.batch_norm.num_features == graph.model.up.out_features == 7
 np.savez(r"{tmp_path}/outputs", linen.model(IMAGES, False), outputs(inference(graph.model), TOKENS))
 """

@@ -1,3 +1,5 @@
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -56,7 +58,7 @@ def test_units_and_a_column_target_give_the_same_fit(fitted, unit):
 
 def test_a_constant_column_is_ignored_and_a_constant_target_returned():
     x, y = table(0)
-    x[:, 2] = 0.1
+    x[:, 2] = np.resize([0.3, 0.1 + 0.2], 500)
     model = dk.Regressor(**QUICK).fit(x, y)
     np.testing.assert_array_equal(model.predict(x), model.predict(x + np.array([0, 0, 5])))
     np.testing.assert_allclose(dk.Regressor(**QUICK).fit(x, np.full(500, 0.3)).predict(x), 0.3)
@@ -65,8 +67,8 @@ def test_a_constant_column_is_ignored_and_a_constant_target_returned():
 def test_a_full_layer_is_trained_again_wider():
     x, _ = table(0)
     y = np.abs(x).sum(axis=1)
-    model = dk.Regressor(start=(2,), steps=300, random_state=0).fit(x, y)
-    assert model.sizing_.trained[0] >= 4
+    model = dk.Regressor(start=(3,), steps=300, random_state=0).fit(x, y)
+    assert model.sizing_.trained[0] >= 6
     assert rmse(model, x, y) < 0.5 * y.std()
 
 
@@ -83,6 +85,17 @@ def test_categories_and_missing_numbers():
     assert predicted[:2] == pytest.approx([2, 0], abs=0.1)
     assert predicted[2] == predicted[3]
     assert model.unfamiliar(new).sum(axis=1).tolist() == [0, 0, 0, 0, 2]
+
+
+def test_columns_keep_their_meaning_whatever_pandas_makes_of_them():
+    x, _ = table(0)
+    codes = np.append(np.resize([1.0, 2.0], 499), np.nan)
+    frame = pd.DataFrame({"price": [Decimal(value) for value in x[:, 0]], "code": pd.Categorical(codes)})
+    y = x[:, 0] + np.nan_to_num(codes)
+    model = dk.Regressor(impute=True, **QUICK).fit(frame, y)
+    assert model.predict(pd.DataFrame({"price": [None, None], "code": [1, 2]})) == pytest.approx([1, 2], abs=0.2)
+    with pytest.raises(ValueError, match=r"'price' holds numbers and '\?'"):
+        model.fit(frame.assign(price=[*map(str, x[1:, 0]), "?"]), y)
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ def test_analyze_gives_the_canonical_spectra_whatever_the_units_scales(network, 
     assert list(analysis.layers) == ["hidden1", "hidden2"]
     for spectrum, a in zip(analysis.layers.values(), expected, strict=True):
         assert spectrum.rows == len(X)
+        assert np.count_nonzero(spectrum.sample.rows.any(axis=1)) > 1900  # rows, not padding
         np.testing.assert_allclose(spectrum.eigenvalues, oracles.eigenvalues(a), atol=1e-5)
 
 
@@ -126,6 +127,13 @@ def test_kl_is_the_mean_divergence(network):
 def test_bad_requests_are_named(network, options, message):
     with pytest.raises(ValueError, match=message):
         dk.shrink(network, **{"data": X} | options)
+
+
+def test_one_logit_stands_for_two_classes():
+    network = dk.init_network(jax.random.key(0), (4, 16, 1))
+    small = dk.shrink(network, X, widths=(3,), loss="kl", validation=FRESH, tune=False)
+    p, q = (softmax(oracles.forward(model, FRESH) * [0, 1], axis=1) for model in (network, small.model))
+    assert small.error == pytest.approx(np.mean(np.sum(p * np.log(p / q), axis=1)), rel=1e-2)
 
 
 def test_leverage_is_theorem_1s_construction(network):

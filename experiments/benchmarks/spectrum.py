@@ -1,0 +1,79 @@
+"""The debiased degree of freedom against the plug-in value, and one pass against float64 accumulation."""
+
+from functools import partial
+
+import jax
+import numpy as np
+from scipy.optimize import brentq
+
+import dkjax as dk
+from experiments.harness import Results, parser, show, timed, warm_seconds
+
+
+def accuracy(seed, quick):
+    """Random ReLU features of Gaussian inputs, whose exact second moment is the arc-cosine kernel."""
+    random = np.random.default_rng(seed)
+    width, n, repeats = (64, 32, 2) if quick else (1024, 512, 12)
+    weight = random.standard_normal((32, width))
+    weight /= np.linalg.norm(weight, axis=0)
+    angle = np.arccos(np.clip(weight.T @ weight, -1, 1))
+    mu = np.linalg.eigvalsh((np.sin(angle) + (np.pi - angle) * np.cos(angle)) / (2 * np.pi))
+    truths = n * np.array([0.1, 0.2, 0.4, 0.6, 0.8])
+    lams = [brentq(lambda lam, goal=goal: np.sum(mu / (mu + lam)) - goal, 1e-9, 1e3) for goal in truths]
+
+    def sample(rows):
+        return dk.spectrum(np.maximum(random.standard_normal((rows, 32)) @ weight, 0))
+
+    estimates = {"debiased, n": [], "plug-in, n": [], "plug-in, 8n": []}
+    for _ in range(repeats):
+        few = sample(n)
+        estimates["debiased, n"].append([few.dof_range(lam).estimate for lam in lams])
+        estimates["plug-in, n"].append(few.dof(lams, "sample"))
+        estimates["plug-in, 8n"].append(sample(8 * n).dof(lams, "sample"))
+    errors = {name: 100 * np.sqrt(np.mean((values / truths - 1) ** 2, 0)) for name, values in estimates.items()}
+    return {"N / n": truths / n} | errors
+
+
+def numpy_pass(batches):
+    total = 0
+    for batch in batches:
+        batch = batch.astype(np.float64)
+        total += batch.T @ batch
+    return np.linalg.eigvalsh(total)
+
+
+def torch_pass(batches):
+    import torch
+
+    total = 0
+    for batch in batches:
+        batch = torch.from_numpy(batch).double()
+        total += batch.T @ batch
+    return torch.linalg.eigvalsh(total)
+
+
+def dkjax_pass(batches):
+    return dk.spectrum(batches).eigenvalues
+
+
+def speed(seed, quick):
+    shape = (2, 4096, 64) if quick else (32, 4096, 1024)
+    batches = list(np.maximum(np.random.default_rng(seed).standard_normal(shape, np.float32), 0))
+    jax.clear_caches()
+    seconds = {"dkjax, cold": timed(dkjax_pass, batches)[1]}
+    for name, run in {"dkjax": dkjax_pass, "NumPy": numpy_pass, "PyTorch": torch_pass}.items():
+        seconds[name] = warm_seconds(partial(run, batches))
+    return [{"pass": name, "seconds": value, "ratio": value / seconds["dkjax"]} for name, value in seconds.items()]
+
+
+def main(argv=None):
+    args = parser(__doc__).parse_args(argv)
+    results = Results("spectrum", args)
+    print("131,072 rows of 1,024 units, to eigenvalues")
+    show(results.get("speed", speed, args.seed, args.quick))
+    print("Root-mean-square error of N, in percent")
+    show(results.get("accuracy", accuracy, args.seed, args.quick))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from ml_dtypes import bfloat16
+from safetensors.numpy import save_file
+
+from dkjax.commands.spectrum import print_spectra
+
+
+def dkjax(*arguments):
+    command = [sys.executable, "-c", "from dkjax.commands.main import main; main()", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp("fit"), np.random.default_rng(0)
+    table = pd.DataFrame({"dose": random.uniform(-1, 1, 120), "site": random.choice(["north", "south"], 120)})
+    table["yield"] = 100 * table.dose.abs() + 50 * (table.site == "north") + random.standard_normal(120)
+    table.loc[5, "yield"] = -999
+    table["<b>$\\x$"] = np.arange(120)
+    table.to_csv(folder / "table.csv", index=False)
+    options = ["--target", "yield", "--out", folder / "run", "--missing", "-999"]
+    return folder, options, dkjax("fit", folder / "table.csv", *options, "--json")
+
+
+def test_fit_reports_in_the_targets_units_and_is_quiet_when_redirected(run):
+    folder, _, fit = run
+    found = json.loads(fit.stdout)
+    assert fit.stderr == f"Saved the model and report.html in {folder / 'run'}.\n"
+    assert (found["rows_read"], found["rows_dropped"]) == (120, 1)
+    assert 0.7 < found["held_out_rmse"]["small"] < 3 < 20 < found["held_out_rmse"]["linear"]
+    assert all(layer["chosen_width"] < layer["trained_width"] for layer in found["layers"])
+
+
+def test_the_report_opens_with_the_conclusion_and_keeps_users_text_as_text(run):
+    folder, _, fit = run
+    page = (folder / "run" / "report.html").read_text("utf-8")
+    assert f"{json.loads(fit.stdout)['held_out_rmse']['small']:.3g}" in page.split("</p>")[0]
+    assert "&lt;b&gt;$\\x$" in page and "<b>$" not in page
+    assert page.count('src="data:image') == page.count("src=") == 4
+
+
+def test_predict_matches_columns_by_name_and_flags_strange_rows(run):
+    folder, _, _ = run
+    (folder / "new.csv").write_text("SITE;Dose\nnorth;0,5\nsouth;-0,5\neast;7\nsouth;-999\n")
+    result = dkjax("predict", folder / "run", folder / "new.csv", "--interval", "0.9")
+    predicted = pd.read_csv(io.StringIO(result.stdout))
+    assert list(predicted) == ["prediction", "lower", "upper"]
+    assert predicted.prediction[:2].tolist() == pytest.approx([100, 50], abs=3)
+    assert ((predicted.lower < predicted.prediction) & (predicted.prediction < predicted.upper)).all()
+    assert result.stderr.splitlines() == [
+        "dkjax: 'dose' lies outside the training range in row 3",
+        "dkjax: 'dose' is missing, and was read as the median in row 4",
+        "dkjax: 'site' is an unseen category in row 3",
+    ]
+
+
+def test_bad_input_gets_one_line_and_leaves_the_model_whole(run):
+    folder, options, _ = run
+    before = (folder / "run" / "model.safetensors").read_bytes()
+    (folder / "bad.csv").write_text("dose,crop\n1,2\n")
+    for arguments, message in [
+        (["fit", folder / "table.csv", *options], "--overwrite"),
+        (["fit", folder / "bad.csv", *options, "--overwrite"], "'yield'"),
+        (["predict", folder / "nowhere", folder / "table.csv"], "No such file"),
+    ]:
+        result = dkjax(*arguments)
+        assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+        assert message in result.stderr
+    assert (folder / "run" / "model.safetensors").read_bytes() == before
+
+
+def test_demo():
+    result = dkjax("demo")
+    assert (result.returncode, result.stderr) == (0, "")
+    errors = [float(line.split()[2]) for line in result.stdout.splitlines() if "parameters)" in line]
+    assert len(errors) == 3
+    assert all(45 < error < 65 for error in errors)  # the target's standard deviation is 77
+
+
+@pytest.mark.parametrize("suffix", ["npy", "npz", "safetensors"])
+def test_spectrum_reads_saved_activations(suffix, tmp_path, random, capsys):
+    a, path = random.standard_normal((50, 4, 3)) @ random.standard_normal((3, 16)), tmp_path / f"mlp.{suffix}"
+    writers = {
+        "npy": lambda: np.save(path, a),
+        "npz": lambda: np.savez(path, mlp=a),
+        "safetensors": lambda: save_file({"mlp": a.astype(bfloat16)}, path),
+    }
+    writers[suffix]()
+    print_spectra(path, 1e-4)
+    assert capsys.readouterr().out.splitlines()[1].split()[:4] == ["mlp", "16", "0", "3"]
+    path.write_bytes(path.read_bytes()[:200])
+    with pytest.raises(ValueError, match="cannot read"):
+        print_spectra(path, 1e-4)
