@@ -27,7 +27,7 @@ class _Runner:
             raise ValueError("a Network takes one array of inputs, not a tuple or a dict")
         inputs, outputs = run(self.network(params), batch, [nudges.get(name) for name in ("", *self.names)])
         read = dict(zip(self.names, inputs[1:], strict=True))
-        return Trace(outputs[-1], read, read, dict(zip(self.names, outputs[1:], strict=True)))
+        return Trace(outputs[-1], read, read, dict(zip(self.names, outputs[1:], strict=True)), {})
 
 
 def from_network(network: Network) -> Model:

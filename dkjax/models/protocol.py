@@ -20,6 +20,8 @@ class Trace(NamedTuple):
     features: dict[str, Array]
     """What multiplies the layer's weight once that is flattened to a matrix: a dense layer's input."""
     outputs: dict[str, Array]
+    skips: dict[str, Array]
+    """The residual stream that a layer's output is added to, where there is one."""
 
 
 Runner = Callable[[Params, Any, Mapping[str, Array]], Trace]

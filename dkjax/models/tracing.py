@@ -131,7 +131,22 @@ class TracedRunner:
                     tap[name] = by_example(array, examples)
             arrays.update(zip(step.outputs, results if primitive.multiple_results else [results], strict=True))
         first = program.outputs[0]
-        return Trace(arrays.get(first, first.known), *taps)
+        skips = {name: _skip(program, layer) for name, layer in program.layers.items()}
+        streams = {name: by_example(arrays[skip], examples) for name, skip in skips.items() if skip}
+        return Trace(arrays.get(first, first.known), *taps, streams)
+
+
+def _skip(program: Program, layer: Step) -> Value | None:
+    """The activations that are added to a layer's product, after any bias."""
+    value = layer.outputs[0]
+    while (
+        len(readers := [step for step in program.steps if value in step.inputs]) == 1 and readers[0].name == "add"
+    ):
+        other = readers[0].inputs[readers[0].inputs[0] is value]
+        if other.from_data:
+            return other if other.shape == layer.outputs[0].shape else None
+        value = readers[0].outputs[0]
+    return None
 
 
 def _read(step: Step, x: Array) -> tuple[Array, Array]:

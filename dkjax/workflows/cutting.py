@@ -28,6 +28,7 @@ class Cut(NamedTuple):
     kept: dict[str, np.ndarray]
     sources: dict[str, np.ndarray] | None = None
     """Which original units those are, where they have changed places."""
+    untuned: Params | None = None
 
 
 class Cutter:
@@ -133,7 +134,7 @@ def tuned(passes: Passes, cut: Cut, tuning: Tuning, room: Mapping[str, int]) -> 
     places = narrow({name: np.arange(a.size).reshape(a.shape) for name, a in wide.items()}, blocks, slots)
     for name in trained:
         np.put(wide[name], places[name], np.asarray(free[name]).astype(wide[name].dtype))
-    return Cut(start | wide, cut.kept)
+    return Cut(start | wide, cut.kept, untuned=cut.params)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2, 3))

@@ -123,7 +123,10 @@ def example_losses(loss: str, reference: Array, output: Array, mask: Array) -> A
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _targets(run: Runner, name: str, params: Params, original: Params, batch: Any, mask: Array) -> Any:
-    return {name: _beside(mask, run(params, batch, {}).features[name], run(original, batch, {}).outputs[name])}
+    now, before = run(params, batch, {}), run(original, batch, {})
+    # A layer that writes to a residual stream can also make up for what earlier layers left out of it.
+    drift = before.skips[name] - now.skips[name] if name in now.skips else 0
+    return {name: _beside(mask, now.features[name], before.outputs[name] + drift)}
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))

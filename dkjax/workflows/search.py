@@ -50,7 +50,7 @@ class Search:
         plenty = _with_nearby_rows(random, fit)
         self.cutter = Cutter(passes, plenty[: min(max(len(fit), 8192), MAX_REFIT_ROWS)], progress)
         cost = footprint(passes.model, fit)
-        self.rounds = int(np.clip(CORRECTING_WORK / (cost.work * len(self.cutter.rows)), 1, 4))
+        self.rounds = min(int(CORRECTING_WORK / (cost.work * len(self.cutter.rows))), 4)
         batch = int(np.clip(512 // cost.positions, 1, 128))
         steps = int(np.clip(TUNING_WORK / (cost.work * batch), 100, TUNING_STEPS)) if tune is True else int(tune)
         self.tuning = Tuning(plenty, steps, batch, self.seed)

@@ -31,6 +31,8 @@ class Shrunk(Tabular):
     error: float
     """On held-out rows: the output's root-mean-square change over its standard deviation, or the mean KL."""
     standard_error: float
+    untuned_error: float
+    """What `error` was before tuning."""
     loss: str
     tolerance: float | None
     kept: dict[str, np.ndarray]
@@ -128,6 +130,7 @@ def shrink(
         widths={name: len(units) for name, units in cut.kept.items()},
         error=error.value,
         standard_error=error.standard_error,
+        untuned_error=(error if cut.untuned is None else search.passes.error(cut.untuned, report)).value,
         loss=loss,
         tolerance=tolerance,
         kept=cut.sources or cut.kept,

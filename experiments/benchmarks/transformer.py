@@ -7,6 +7,7 @@ test text: by KL divergence for distilgpt2, and by the hidden states' relative s
 import resource
 from functools import cache, partial
 from pathlib import Path
+from time import perf_counter
 
 import jax
 import jax.numpy as jnp
@@ -86,27 +87,31 @@ def main(argv=None):
     )
     spectra = cache(lambda: dk.analyze(model, calibration, layers="*.down").layers)
 
-    def measure(method, keep):
-        if method in RULES:
-            small, seconds = timed(one_shot, method, model, spectra(), keep)
-            return score(model, small, test, loss) | {"seconds": seconds}
-        widths = [round(keep * block.down.in_features) for block in model.blocks]
-        tune = method == "dkjax" and (2 if args.quick else True)
-        small, seconds = timed(
-            partial(dk.shrink, model, calibration, widths=widths, loss=loss, tune=tune, validation=test)
-        )
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        return score(model, small.model, test, loss) | {"seconds": seconds, "peak GB so far": peak}
+    def peer(rule, keep):
+        small, seconds = timed(one_shot, rule, model, spectra(), keep)
+        return score(model, small, test, loss) | {"seconds": seconds}
 
-    methods = ["dkjax, untuned", "dkjax", *RULES]
-    rows = [
-        {"keep": keep, "method": method} | results.get(f"{keep}/{method}", measure, method, keep)
-        for method in methods
-        for keep in shares
-    ]
+    def ours(keep):
+        """One call gives both rows, since `tune=False` stops where tuning starts."""
+        widths, start, stages = [round(keep * block.down.in_features) for block in model.blocks], perf_counter(), {}
+
+        def progress(stage, done):
+            stages[stage.split()[0]] = perf_counter() - start
+
+        options = {"loss": loss, "tune": 2 if args.quick else True, "validation": test, "progress": progress}
+        small, seconds = timed(partial(dk.shrink, model, calibration, widths=widths, **options))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        untuned = {"error": small.untuned_error ** (2 if loss == "rms" else 1), "seconds": stages["tuning"]}
+        tuned = score(model, small.model, test, loss) | {"seconds": seconds, "peak GB": peak}
+        return {"dkjax, untuned": untuned, "dkjax": tuned}
+
+    found = {keep: dict(results.get(f"{keep}/dkjax", ours, keep)) for keep in shares}
+    for keep in shares:
+        found[keep] |= {rule: results.get(f"{keep}/{rule}", peer, rule, keep) for rule in RULES}
+    rows = [{"keep": keep, "method": method} | row for keep in shares for method, row in found[keep].items()]
     rows.append({"keep": 1, "method": "original"} | results.get("original", score, model, model, test, loss))
-    peer = {row["keep"]: row["error"] for row in rows if row["method"] == RULES[-1]}
-    show([row | {"over elimination": row["error"] / peer.get(row["keep"], np.nan)} for row in rows])
+    best = {row["keep"]: row["error"] for row in rows if row["method"] == RULES[-1]}
+    show([row | {"over elimination": row["error"] / best.get(row["keep"], np.nan)} for row in rows])
 
 
 if __name__ == "__main__":

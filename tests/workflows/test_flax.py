@@ -145,6 +145,18 @@ def test_padding_has_no_say_in_the_error_whatever_the_shapes():
         dk.analyze(model, TOKENS, mask=np.ones((64, 4)))
 
 
+def test_a_later_block_makes_up_for_an_earlier_one_in_the_residual_stream():
+    """The second block sees the first one's units again, so it can supply all that the first one drops."""
+
+    def wiring(m, x):
+        stream = x + m.down(nnx.relu(m.up(x)))
+        return stream + m.second(nnx.relu(m.gate(x)))
+
+    model = Parts(wiring)
+    model.gate, model.second = nnx.clone(model.up), nnx.Linear(12, 6, rngs=nnx.Rngs(1))
+    assert dk.shrink(model, TOKENS, widths={"down": 2}, tune=False).error < 1e-3
+
+
 def test_kl_refuses_probabilities():
     with pytest.raises(ValueError, match="needs logits"):
         dk.shrink(Parts(lambda m, x: nnx.softmax(chain(m, x))), TOKENS, keep=0.5, loss="kl")
