@@ -1,4 +1,7 @@
-"""The bias-variance trade-off over widths, and where the width from the degree of freedom (Eq. 10) falls."""
+"""The bias-variance trade-off over widths, and where the widths chosen from the degree of freedom fall.
+
+Two rules choose `lam`, and so the width `N(lam)`: the balance of Eq. 10, and the Regressor's held-out error.
+"""
 
 from functools import partial
 
@@ -50,10 +53,14 @@ def measure(teacher, seeds, n, widths, steps):
         variance = outputs.var(axis=0, ddof=1).mean()
         return np.mean((outputs - np.asarray(teacher(x))) ** 2), variance
 
-    chosen = min(int(np.median(jax.jit(jax.vmap(balanced_width))(*fit(widths[-1])))), widths[-1])
-    *curve, (at_chosen, _) = in_threads(terms, [*widths, chosen])
-    risk, variance = np.transpose(curve)
-    return {"risk": risk, "variance": variance, "chosen": chosen, "at chosen": at_chosen}
+    def on_path(key):
+        data = teacher.sample(jax.random.split(key, 3)[0], n, NOISE)
+        return dk.Regressor(start=widths[-1:], steps=steps // 2, random_state=0).fit(*data).sizing_.chosen[0]
+
+    rules = {"Eq. 10": jax.jit(jax.vmap(balanced_width))(*fit(widths[-1])), "Regressor": [*map(on_path, seeds[:3])]}
+    chosen = {rule: min(int(np.median(picks)), widths[-1]) for rule, picks in rules.items()}
+    risk, variance = np.transpose(in_threads(terms, widths))
+    return {"risk": risk, "variance": variance, "chosen": {rule: (m, terms(m)[0]) for rule, m in chosen.items()}}
 
 
 def main(argv=None):
@@ -76,14 +83,15 @@ def main(argv=None):
                 "squared bias": risk - variance,
             }.items():
                 ax.loglog(widths, np.where(values > 0, values, np.nan), "o-", markersize=4, label=name)
-            ax.axvline(found["chosen"], color="k", linestyle="--", label="width from N")
             ax.set(title=f"d = {d}, n = {n}", xlabel="width")
+            ax.set_xticks(widths[::2], map(str, widths[::2]))
+            ax.set_xticks([], minor=True)
             enough = widths[np.argmax(risk <= 1.25 * risk.min())]
-            row = {"d": d, "n": n, "chosen": found["chosen"], "least within 1.25": enough}
-            table.append(
-                row | {"risk over best": found["at chosen"] / risk.min(), "width ratio": found["chosen"] / enough}
-            )
-        axes[0].legend()
+            for (rule, (width, its_risk)), style in zip(found["chosen"].items(), (":", "--"), strict=True):
+                ax.axvline(width, color="k", linestyle=style, label=rule)
+                row = {"d": d, "n": n, "least within 1.25": enough, "rule": rule, "width": width}
+                table.append(row | {"risk over best": its_risk / risk.min()})
+        axes[-1].legend(fontsize="small")
     show(table)
 
 

@@ -36,7 +36,7 @@ def main(argv=None):
             label="trivial bound",
         )
         ax.set(xlabel="n", ylabel="distance to the teacher")
-        ax.legend(loc="center left")
+        ax.legend(loc="center right", fontsize="small")
     show([{"quantile": level, **slope(sizes, found[..., index])} for index, level in enumerate(LEVELS)])
     show(
         {

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array
 
 WIDEST_ROTATION = 1024  # a longer axis costs more to rotate than the rotation saves
@@ -100,11 +101,14 @@ def _observe(basis: _Basis, gradient: Array) -> _Basis:
     return basis._replace(covariances=covariances)
 
 
+def _eigenvectors(covariance: Array) -> Array:
+    return jnp.linalg.eigh(covariance / (jnp.trace(covariance) + _TINY), symmetrize_input=False)[1]
+
+
 def _realign(basis: _Basis) -> _Basis:
-    vectors = {
-        axis: jnp.linalg.eigh(covariance / (jnp.trace(covariance) + _TINY), symmetrize_input=False)[1]
-        for axis, covariance in basis.covariances.items()
-    }
+    # jaxlib's batched CPU eigh waits on the thread pool that it runs in, so two at once can deadlock.
+    solve = sequential_vmap(_eigenvectors) if jax.default_backend() == "cpu" else _eigenvectors
+    vectors = {axis: solve(covariance) for axis, covariance in basis.covariances.items()}
     turn = {axis: basis.vectors[axis].T @ new for axis, new in vectors.items()}
     second = _rotate(basis.second, jax.tree.map(jnp.square, turn))
     return basis._replace(first=_rotate(basis.first, turn), second=second, vectors=vectors)

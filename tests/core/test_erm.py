@@ -84,6 +84,13 @@ def test_padding_units_stay_empty_and_twenty_fits_compile_once(table):
     assert [np.count_nonzero(layer.weight) for layer in fit.network.layers] == [12, 9, 3]
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the deadlock is in the CPU's kernels")
+def test_vmap_never_batches_an_eigendecomposition_which_could_deadlock(table):
+    fit = jax.jit(jax.vmap(lambda key: dk.fit_erm(key, *table, hidden=(8,), radii=dk.Radii(1.0, 1.0)).risk))
+    calls = [line for line in fit.lower(jax.random.split(KEY, 3)).as_text().splitlines() if "syevd" in line]
+    assert calls and all("tensor<3x" not in line for line in calls)
+
+
 def test_bad_rows_are_named(table):
     x, y = table[0].copy(), table[1]
     with pytest.raises(ValueError, match=r"y must be \(200,\)"):
