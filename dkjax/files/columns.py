@@ -58,7 +58,7 @@ def kind_of(numerals: Numerals) -> Kind:
     if 2 * words.str.fullmatch(_DATE).sum() > numbers + len(words):
         return Kind.DATE
     if _IDENTIFIER_NAME.search(column.name) and not _has_fractions(column):
-        return Kind.IDENTIFIER if _is_mostly_distinct(to_labels(column).dropna()) else Kind.CATEGORY
+        return Kind.IDENTIFIER if _is_varied(to_labels(column).dropna(), share=0.2) else Kind.CATEGORY
     if words.empty or _is_mostly_numbers(numerals):
         return Kind.NUMBER
     return _kind_of_text(column.text)
@@ -98,16 +98,16 @@ def _is_mostly_numbers(numerals: Numerals) -> bool:
     )
 
 
-def _is_mostly_distinct(labels: pd.Series) -> bool:
+def _is_varied(labels: pd.Series, share: float) -> bool:
     distinct = labels.nunique()
-    is_many = distinct > max(_FEW_CATEGORIES, min(len(labels) / 2, _MOST_CATEGORIES))
+    is_many = distinct > max(_FEW_CATEGORIES, min(share * len(labels), _MOST_CATEGORIES))
     return is_many or distinct == len(labels) >= _SHORTEST_RUN
 
 
 def _kind_of_text(text: pd.Series) -> Kind:
     counts = text.value_counts()
     words = counts.index.str.count(" ").to_numpy(float).mean() + 1
-    if _is_mostly_distinct(text):
+    if _is_varied(text, share=0.5):
         return Kind.FREE_TEXT if words >= 2 else Kind.IDENTIFIER
     # Remarks repeat too, but unlike the answers on a form, some appear only once.
     return Kind.FREE_TEXT if words >= _SENTENCE_WORDS and counts.min() == 1 else Kind.CATEGORY

@@ -59,7 +59,7 @@ def main(argv=None):
     for name in ("kin8nm", "protein"):
         x, y, _, _ = load_split(args.data, name, 0)
         (x,), (y,) = standardised(x), standardised(y)
-        x, fresh = np.array_split(np.random.default_rng(args.seed).permutation(np.hstack([x, y])), 2)
+        x, fresh = np.array_split(np.random.default_rng(args.seed).permutation(np.column_stack([x, y])), 2)
         start = dk.init_network(jax.random.key(args.seed), (x.shape[1] - 1, 64, 64, 1))
         network = train(start, x[:, :-1], x[:, -1], 3e-3, 3000)
         for run, tolerance in enumerate([0.2] if args.quick else np.geomspace(0.05, 0.3, 10)):

@@ -293,7 +293,13 @@ def test_tables_round_trip_exactly(tmp_path_factory, values, label, form):
     [
         ("wild/winequality-red.csv", "quality", "", (1599, 11), []),
         ("wild/ENB2012_data.xlsx", "Y1", "", (768, 9), []),
-        ("wild/penguins_raw.csv", "Body Mass (g)", "", (342, 13), ["Individual ID", "Date Egg", "Comments"]),
+        (
+            "wild/penguins_raw.csv",
+            "Body Mass (g)",
+            "",
+            (342, 12),
+            ["Sample Number", "Individual ID", "Date Egg", "Comments"],
+        ),
         ("wild/auto-mpg.data", "mpg", "mpg cyl disp hp weight acc year origin car", (398, 7), ["car"]),
         ("uci/concrete.csv", "compressive_strength", "", (1030, 8), []),
         ("uci/yacht.csv", "residuary_resistance", "", (308, 6), []),
@@ -302,3 +308,9 @@ def test_tables_round_trip_exactly(tmp_path_factory, values, label, form):
 def test_public_tables(name, target, names, shape, left_out):
     table = read_training_table(DATA / name, target, ReadOptions(names=tuple(names.split())))
     assert (table.features.shape, list(table.left_out)) == (shape, left_out)
+
+
+def test_a_sample_number_that_restarts_for_each_group_is_still_an_identifier(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text("Sample Number,x,y\n" + "".join(f"{row % 20 + 1},{row / 7},{row % 9}\n" for row in range(60)))
+    assert read_training_table(path, "y", ReadOptions()).left_out == {"Sample Number": "identifier"}
