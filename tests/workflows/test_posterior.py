@@ -160,6 +160,7 @@ def test_chains_run_side_by_side(monkeypatch):
     monkeypatch.setattr("joblib.cpu_count", lambda: 2)
     meeting, advance = threading.Barrier(2, timeout=60), sampling.advance
     arrivals = []
+    monkeypatch.setattr(sampling, "_compile", lambda *_: None)  # it calls `advance` once, alone
     monkeypatch.setattr(sampling, "advance", lambda *state: arrivals.append(meeting.wait()) or advance(*state))
     dk.sample_posterior(KEY, X, Y, **TINY, chains=2, warmup=0, draws=10)
     assert sorted(arrivals) == [0, 1]
