@@ -43,16 +43,14 @@ def _follow_kernels(method: Callable[..., Any], args: Any, kwargs: Any, context:
 
 def _infer(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
     """Switch dropout off and read running averages, whatever mode the model asks for."""
+    if context.method_name != "__call__":
+        return method(*args, **kwargs)
     layer = context.module
-    if context.method_name == "__call__" and isinstance(layer, nn.Dropout):
+    if isinstance(layer, nn.Dropout):
         return args[0] if args else kwargs["inputs"]
-    if context.method_name == "__call__" and isinstance(layer, nn.BatchNorm) and not layer.use_running_average:
+    if isinstance(layer, nn.BatchNorm) and not layer.use_running_average:
         return _standing_alone(layer, use_running_average=True)(args[0] if args else kwargs["x"])
-    if (
-        context.method_name == "__call__"
-        and getattr(layer, "dropout_rate", 0)
-        and isinstance(layer, nn.MultiHeadDotProductAttention)
-    ):
+    if isinstance(layer, nn.MultiHeadDotProductAttention) and layer.dropout_rate:
         method = _standing_alone(layer, dropout_rate=0.0)
     return method(*args, **kwargs)
 

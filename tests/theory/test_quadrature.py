@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from dkjax import theory
 from dkjax.network.layers import Layer, Network
+from tests.oracles import layer_inputs
 
 DEEP, DEEP_WIDTHS = (3, 24, 16, 2), (60, 40)
 X = np.random.default_rng(0).uniform(-1, 1, (64, 3))
@@ -21,15 +22,6 @@ def random_network(seed, sizes):
     random = np.random.default_rng(seed)
     layers = [Layer(random.normal(0, m**-0.5, (m, k)), random.normal(0, 0.2, k)) for m, k in pairwise(sizes)]
     return Network(tuple(layers))
-
-
-def layer_inputs(network, x):
-    """What each layer reads, and then the output."""
-    seen = [x]
-    for index, (weight, bias) in enumerate(network.layers, start=1):
-        z = seen[-1] @ np.float64(weight) + np.float64(bias)
-        seen.append(np.maximum(z, 0) if index < len(network.layers) else z)
-    return seen
 
 
 def build(teacher, key=KEY, **settings):

@@ -10,20 +10,12 @@ from dkjax import theory
 from dkjax.network.layers import Layer, Network
 from dkjax.theory.sphere import SphereTeacher
 from dkjax.workflows.spectrum import spectrum
+from tests.oracles import layer_inputs
 
 SPHERES = json.loads((Path(__file__).parent / "golden.json").read_text())["arccos_sphere"]
 KEY = jax.random.key(0)
 ANGLES = 2 * np.pi * (np.arange(4096) + 0.5) / 4096
 CIRCLE = np.stack([np.cos(ANGLES), np.sin(ANGLES)], axis=1)
-
-
-def layer_inputs(network, x):
-    """What each layer reads, and then the output."""
-    seen = [x]
-    for index, (weight, bias) in enumerate(network.layers, start=1):
-        z = seen[-1] @ np.float64(weight) + np.float64(bias)
-        seen.append(np.maximum(z, 0) if index < len(network.layers) else z)
-    return seen
 
 
 def eigenvalues(a):
