@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+from scipy.linalg.lapack import dpotri  # pyright: ignore[reportAttributeAccessIssue]
 
 
 class Regression(NamedTuple):
@@ -110,7 +111,8 @@ def _eliminate(gram: np.ndarray, cross: np.ndarray, units: int, count: int) -> t
     those diagonal blocks are kept current; the rest stays factored, as `P - U U'` and `W - U V`.
     """
     taps = len(gram) // units
-    inverse = scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram), np.eye(len(gram)))
+    inverse = dpotri(scipy.linalg.cholesky(gram))[0]  # fills the upper triangle only
+    inverse += np.triu(inverse, 1).T
     weight = inverse @ cross
     u, v = np.empty((count * taps, len(gram))), np.empty((count * taps, cross.shape[1]))
 

@@ -51,3 +51,16 @@ def nearby_rows(random: np.random.Generator, x: np.ndarray, count: int) -> np.nd
     one, other = neighbours[centres, random.integers(neighbours.shape[1], size=(2, count))]
     moved = x[centres] + random.random((count, 1)) * (x[one] - x[other])
     return np.clip(moved, x.min(axis=0), x.max(axis=0)).astype(x.dtype)  # the model may be undefined outside
+
+
+def renamed_rows(random: np.random.Generator, tokens: np.ndarray) -> np.ndarray:
+    """A copy of each sequence of token ids, with its rare ids replaced by random ones, the same at each use.
+
+    A short text holds few topics and little of the vocabulary, so the units that other words need look idle.
+    """
+    sequences = np.broadcast_to(np.arange(len(tokens))[:, None], tokens.shape)
+    (_, ids), places = np.unique([sequences.ravel(), tokens.ravel()], axis=1, return_inverse=True)
+    _, kinds, users = np.unique(ids, return_inverse=True, return_counts=True)
+    rare = (users[kinds] <= len(tokens) // 4) & (random.random(len(ids)) < 2 / users[kinds])
+    names = np.where(rare, random.integers(max(ids.min(), 0), ids.max() + 1, len(ids)), ids)
+    return names[places].reshape(tokens.shape).astype(tokens.dtype)

@@ -32,7 +32,8 @@ class Passes:
     def __init__(self, model: Model, rows: Rows, loss: str, seed: int) -> None:
         self.model, self.loss = model, loss
         self.original = jax.device_put(model.params)
-        self._size = footprint(model, rows).batch_size
+        self.footprint = footprint(model, rows)
+        self._size = self.footprint.batch_size
         self._key = jax.random.key(seed)
         self._unit = 1.0
         if loss == "rms":  # gradients are squared, and would overflow for an output in very large units

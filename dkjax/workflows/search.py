@@ -6,20 +6,20 @@ import jax
 import numpy as np
 
 from dkjax.compression.allocation import share_units
-from dkjax.compression.tuning import nearby_rows
+from dkjax.compression.tuning import nearby_rows, renamed_rows
 from dkjax.models.plain import from_network, resized
 from dkjax.models.protocol import narrow
 from dkjax.theory.quadrature import build_quadrature
 from dkjax.workflows.cutting import Cut, Cutter, Tuning, tuned
 from dkjax.workflows.passes import Error, Passes
 from dkjax.workflows.records import Progress
-from dkjax.workflows.rows import Rows, footprint
+from dkjax.workflows.rows import Rows
 
 MAX_REFIT_ROWS = 32_768
 TUNING_ROWS = 131_072
 TUNING_STEPS = 3000
 # Multiply-adds of the original's forward pass: the defaults shorten for a model so large that they exceed these.
-TUNING_WORK, CORRECTING_WORK = 8e12, 2e12
+TUNING_WORK, CORRECTING_WORK = 1.6e13, 2e12
 
 
 class Candidate(NamedTuple):
@@ -47,9 +47,9 @@ class Search:
         self.multiple_of, self.progress, self.seed = multiple_of, progress, int(random.integers(2**31))
         self.full = {block.name: block.width for block in passes.model.blocks}
         self.measured: list[Candidate] = []
-        plenty = _with_nearby_rows(random, fit)
-        self.cutter = Cutter(passes, plenty[: min(max(len(fit), 8192), MAX_REFIT_ROWS)], progress)
-        cost = footprint(passes.model, fit)
+        cost = passes.footprint
+        plenty, refitting = _with_invented_rows(random, fit, cost.positions)
+        self.cutter = Cutter(passes, plenty[: min(refitting, MAX_REFIT_ROWS)], progress)
         self.rounds = min(int(CORRECTING_WORK / (cost.work * len(self.cutter.rows))), 4)
         batch = int(np.clip(512 // cost.positions, 1, 128))
         steps = int(np.clip(TUNING_WORK / (cost.work * batch), 100, TUNING_STEPS)) if tune is True else int(tune)
@@ -126,12 +126,16 @@ class LeverageSearch(Search):
         return cut, self.passes.error(params, self.choose)
 
 
-def _with_nearby_rows(random: np.random.Generator, rows: Rows) -> Rows:
-    """A small table of real-valued inputs, followed by new rows near its own. Other data stays as it is."""
+def _with_invented_rows(random: np.random.Generator, rows: Rows, positions: int) -> tuple[Rows, int]:
+    """A small table or a short text followed by new rows like its own, and how many of them all to refit on."""
     x = rows.inputs
-    if not (isinstance(x, np.ndarray) and x.ndim == 2 and x.dtype.kind == "f" and rows.mask.ndim == 1):
-        return rows
+    if not (isinstance(x, np.ndarray) and x.ndim == 2):
+        return rows, len(rows)
     total = min(TUNING_ROWS, 2**26 // x.shape[1])
-    if len(x) > total // 4:
-        return rows
-    return Rows(np.vstack([x, nearby_rows(random, x, total - len(x))]), np.ones(total, bool))
+    if x.dtype.kind == "f" and rows.mask.ndim == 1 and len(x) <= total // 4:
+        return Rows(np.vstack([x, nearby_rows(random, x, total - len(x))]), np.ones(total, bool)), max(len(x), 8192)
+    is_text = x.dtype.kind in "iu" and 1 < x.shape[1] == positions
+    if is_text and x.size <= TUNING_ROWS and len(np.unique(x)) < x.max() / 2:
+        copies = [x, *(renamed_rows(random, x) for _ in range(3))]
+        return Rows(np.vstack(copies), np.concatenate([rows.mask] * len(copies))), 3 * len(x) // 2
+    return rows, len(rows)

@@ -123,6 +123,7 @@ def shrink(
         cut, _ = search.attempt(search.share(round(keep * sum(search.full.values()))))
     else:
         cut, _ = search.attempt(_named_widths(widths, adapted))
+    progress("reporting the error", 0)
     params = narrow(cut.params, adapted.blocks, cut.kept)
     error = search.passes.error(params, report)
     return Shrunk(

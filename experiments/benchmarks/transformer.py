@@ -96,12 +96,13 @@ def main(argv=None):
         widths, start, stages = [round(keep * block.down.in_features) for block in model.blocks], perf_counter(), {}
 
         def progress(stage, done):
-            stages[stage.split()[0]] = perf_counter() - start
+            stages.setdefault(stage.split()[0], perf_counter() - start)
 
         options = {"loss": loss, "tune": 2 if args.quick else True, "validation": test, "progress": progress}
         small, seconds = timed(partial(dk.shrink, model, calibration, widths=widths, **options))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        untuned = {"error": small.untuned_error ** (2 if loss == "rms" else 1), "seconds": stages["tuning"]}
+        untuned = {"error": small.untuned_error ** (2 if loss == "rms" else 1)}
+        untuned["seconds"] = seconds - (stages["reporting"] - stages["tuning"])
         tuned = score(model, small.model, test, loss) | {"seconds": seconds, "peak GB": peak}
         return {"dkjax, untuned": untuned, "dkjax": tuned}
 
