@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from dkjax.estimators.posterior import Problem
+from dkjax.network.devices import row_parallel
 
 MAX_TREE_DEPTH = 12
 TARGET_ACCEPTANCE = 0.7
@@ -129,3 +131,13 @@ def advance(chain: Chain, problem: Problem, settings: Settings, sampler: str, le
         return moved, Record(move.position, move.diverged)
 
     return jax.lax.scan(draw, chain, length=length)
+
+
+@row_parallel(static=("sampler", "length"))
+def advance_together(
+    split: NamedSharding, chains: Chain, problem: Problem, settings: Settings, *, sampler: str, length: int
+) -> tuple[Chain, Record]:
+    """`advance` for stacked chains. Each device runs its own, and hears of the others only at the end."""
+    local = jax.vmap(partial(advance, sampler=sampler, length=length), in_axes=(0, None, None))
+    specs = (split.spec, PartitionSpec(), PartitionSpec())
+    return jax.shard_map(local, in_specs=specs, out_specs=split.spec, check_vma=False)(chains, problem, settings)

@@ -1,55 +1,112 @@
-"""The one training loop: projected gradient descent in a `lax.scan`."""
+"""The one training loop: projected gradient descent, in rounds of one compiled program."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array
 
-Params = TypeVar("Params")
+from dkjax.estimators.progress import Progress, silent
+from dkjax.network.devices import Split, is_traced, row_parallel, split_of
+
+ROUND_WORK = 2**33  # multiply-adds between two chances to stop: about half a second on one core
+LONGEST_ROUND = 4096
+
+
+class Task(Protocol):
+    """What to minimise, and how. It is a pytree, so that tasks of one shape share a compiled program."""
+
+    def row_losses(self, params: Any, batch: Any) -> Array: ...
+
+    def optimizer(self, params: Any, steps: int) -> optax.GradientTransformation: ...
+
+    def project(self, params: Any) -> Any: ...
+
+
+class _State(NamedTuple):
+    params: Any
+    optimizer: Any
+    cursor: Array
+    losses: Array
 
 
 def descend(
     key: Array,
-    params: Params,
-    row_losses: Callable[[Params, Any], Array],
+    params: Any,
+    task: Task,
     data: Any,
+    mask: Array | None = None,
     *,
-    optimizer: optax.GradientTransformation,
     steps: int,
     batch_size: int | None,
-    mask: Array | None = None,
-    project: Callable[[Params], Params] = lambda params: params,
-) -> tuple[Params, Array]:
-    """Minimise the mean of `row_losses(params, batch)`; return the last iterate and each step's loss.
+    step_work: int,
+    progress: Progress = silent,
+) -> tuple[Any, Array]:
+    """Minimise the mean of `task.row_losses`; return the last iterate and each step's loss.
 
-    `data` is a pytree of arrays with rows along the first axis, and `mask` marks the rows in use. The
+    `data` is a pytree of device arrays with rows along the first axis, and `mask` marks the rows in use. The
     rows are shuffled once and then visited in turn, which is cheaper and less noisy than sampling them.
+    Rounds are counted in `step_work`, a step's multiply-adds, and not in seconds, so that all hosts agree on them.
     """
-    rows = len(jax.tree.leaves(data)[0])
-    used = jnp.ones(rows, bool) if mask is None else mask
-    stride = 0 if batch_size is None or batch_size >= rows else batch_size
-    order = jnp.argsort(jnp.where(used, jax.random.uniform(key, (rows,)), 2)) if stride else None
-    count = jnp.sum(used)
+    column = jax.tree.leaves(data)[0]
+    split, stride = split_of(column), 0 if batch_size is None or batch_size >= len(column) else batch_size
+    state, order = _begin(split, key, params, task, mask, shuffled=len(column) if stride else 0, steps=steps)
+    traced = is_traced((state, data))
+    length = steps if traced else int(np.clip(ROUND_WORK // step_work, 1, LONGEST_ROUND))
+    for first in range(0, steps, length):
+        progress("training", first / steps)
+        state = _descend(split, state, task, data, mask, order, first, min(first + length, steps), stride=stride)
+        if not traced:
+            state.cursor.block_until_ready()
+    return state.params, state.losses
 
-    def loss(params: Params, start: Array) -> Array:
+
+@row_parallel(static=("shuffled", "steps"))
+def _begin(
+    split: Split, key: Array, params: Any, task: Task, mask: Array | None, *, shuffled: int, steps: int
+) -> tuple[_State, Array | None]:
+    first, order = task.project(params), None
+    if shuffled:
+        ranks = jax.random.uniform(key, (shuffled,))
+        order = jnp.argsort(ranks if mask is None else jnp.where(mask, ranks, 2))
+    return _State(first, task.optimizer(first, steps).init(first), jnp.int32(0), jnp.zeros(steps)), order
+
+
+@row_parallel(static=("stride",), donate=(1,))
+def _descend(
+    split: Split,
+    state: _State,
+    task: Task,
+    data: Any,
+    mask: Array | None,
+    order: Array | None,
+    first: int,
+    last: int,
+    *,
+    stride: int,
+) -> _State:
+    optimizer = task.optimizer(state.params, len(state.losses))
+    count = len(jax.tree.leaves(data)[0]) if mask is None else jnp.sum(mask, dtype=jnp.int32)
+
+    def loss(params: Any, cursor: Array) -> Array:
         if order is None:
-            return jnp.mean(row_losses(params, data), where=mask)
-        batch = order[(start + jnp.arange(stride)) % count]
-        return jnp.mean(row_losses(params, jax.tree.map(lambda column: column[batch], data)))
+            return jnp.mean(task.row_losses(params, data), where=mask)
+        rows = order[(cursor + jnp.arange(stride)) % count]
+        batch = jax.tree.map(lambda column: column[rows], data)
+        batch = jax.lax.with_sharding_constraint(batch, split.spec) if split else batch
+        return jnp.mean(task.row_losses(params, batch))
 
-    def step(carry: Any, _: None) -> tuple[Any, Array]:
-        params, state, start = carry
-        value, gradient = jax.value_and_grad(loss)(params, start)
-        updates, state = optimizer.update(gradient, state, params)
-        moved: Any = optax.apply_updates(params, updates)
-        return (project(moved), state, (start + stride) % count), value
+    def step(index: Array, state: _State) -> _State:
+        value, gradient = jax.value_and_grad(loss)(state.params, state.cursor)
+        updates, memory = optimizer.update(gradient, state.optimizer, state.params)
+        params = task.project(optax.apply_updates(state.params, updates))
+        losses = jax.lax.dynamic_update_index_in_dim(state.losses, value.astype(state.losses.dtype), index, 0)
+        return _State(params, memory, (state.cursor + stride) % count, losses)
 
-    first: Any = project(params)
-    (params, _, _), losses = jax.lax.scan(step, (first, optimizer.init(first), count * 0), length=steps)
-    return params, losses
+    with jax.default_matmul_precision("highest"):  # the optimiser's products too
+        return jax.lax.fori_loop(first, last, step, state)
 
 
 def rise_and_fall(peak: Any, steps: int) -> optax.Schedule:

@@ -1,17 +1,21 @@
 """Empirical risk minimisation over the class F (section 4.2)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array
 
 from dkjax.estimators.descent import descend, rise_and_fall
 from dkjax.estimators.optimizers import blockwise, polar, scale_blocks, soap
+from dkjax.estimators.progress import Progress, silent
 from dkjax.network.ball import Radii, block_norm, norms, project
+from dkjax.network.devices import Split, fold_rows, on_shards, row_parallel, split_of
 from dkjax.network.layers import Network, init_network, run
 from dkjax.network.rows import regression_rows
 
@@ -46,10 +50,12 @@ def fit_erm(
     learning_rate: Any = 0.1,
     init: Network | None = None,
     mask: Any = None,
+    progress: Progress = silent,
 ) -> ErmFit:
     """Minimise `mean_i |y_i - f(x_i)|^2` over networks `f` whose weights and biases lie within `radii`.
 
     Works under `jit`, and under `vmap` over keys, radii and masks. Standardise `x` and `y` first.
+    Where the rows of `x` are sharded, the devices share each step.
 
     Args:
         hidden: the widths of a random start with this `activation`. Or pass `init`, a network to start from.
@@ -80,11 +86,19 @@ def fit_erm(
     )
     if start.sizes[-1] != y.shape[1]:
         raise ValueError(f"init has {start.sizes[-1]} outputs, but y has {y.shape[1]}")
+    batch, widest = min(batch_size or len(x), len(x)), max(start.sizes)
     if optimizer == "auto":
-        optimizer = "soap" if min(batch_size or len(x), len(x)) >= 4 * max(start.sizes) else "blockwise"
+        optimizer = "soap" if batch >= 4 * widest else "blockwise"
     mask = None if mask is None else jnp.asarray(mask, dtype=bool)
-    radii = radii.per_layer(len(start.layers))
-    return _fit(key, start, x, y, mask, radii, learning_rate, optimizer, steps, batch_size)
+    task = _LeastSquares(_as_floats(radii), _as_floats(learning_rate), optimizer)
+    options = {"steps": steps, "batch_size": batch_size, "step_work": start.parameters * (batch + widest)}
+    network, losses = descend(key, start, task, (x, y), mask, progress=progress, **options)
+    return _report(split_of(x), network, losses, task.radii, x, y, mask)
+
+
+def _as_floats(tree: Any) -> Any:
+    """So that 2, 2.0 and a NumPy scalar share one compiled program."""
+    return jax.tree.map(lambda value: value if isinstance(value, Array) else np.asarray(value, float), tree)
 
 
 @partial(jax.jit, static_argnums=(1, 2))
@@ -98,69 +112,55 @@ def squared_errors(network: Network, batch: tuple[Array, Array]) -> Array:
     return jnp.sum((run(network, x).outputs[-1] - y) ** 2, axis=-1)
 
 
-@partial(jax.jit, static_argnames=("optimizer", "steps", "batch_size"))
-def _fit(
-    key: Array,
-    start: Network,
-    x: Array,
-    y: Array,
-    mask: Array | None,
-    radii: Radii,
-    learning_rate: Array,
-    optimizer: Optimizer,
-    steps: int,
-    batch_size: int | None,
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _LeastSquares:
+    radii: Radii
+    learning_rate: Any
+    method: Optimizer = field(metadata={"static": True})
+
+    def row_losses(self, params: Network, batch: tuple[Array, Array]) -> Array:
+        return squared_errors(params, batch)
+
+    def project(self, params: Network) -> Network:
+        return project(params, self.radii)
+
+    def optimizer(self, params: Network, steps: int) -> optax.GradientTransformation:
+        if not isinstance(self.method, str):
+            return self.method
+        directions = {"blockwise": blockwise(), "soap": polar(soap())}
+        if self.method not in directions:
+            raise ValueError(f"optimizer must be 'auto', 'blockwise', 'soap' or from Optax, not {self.method!r}")
+        # A ball far larger than a random start says nothing about how far there is to go.
+        reach = jax.tree.map(
+            lambda radius, block: jnp.minimum(radius, max(2, block.shape[-1] ** 0.5, len(block) ** 0.5)),
+            self.radii.like(params),
+            params,
+        )
+        schedule = rise_and_fall(self.learning_rate, steps)
+        return optax.chain(directions[self.method], scale_blocks(reach), optax.scale_by_learning_rate(schedule))
+
+
+@row_parallel()
+def _report(
+    split: Split, network: Network, losses: Array, radii: Radii, x: Array, y: Array, mask: Array | None
 ) -> ErmFit:
-    if isinstance(optimizer, str):
-        optimizer = _named_optimizer(optimizer, start, radii, rise_and_fall(learning_rate, steps))
-    network, losses = descend(
-        key,
-        start,
-        squared_errors,
-        (x, y),
-        optimizer=optimizer,
-        steps=steps,
-        batch_size=batch_size,
-        mask=mask,
-        project=lambda network: project(network, radii),
-    )
-    risk, gradient = _risk_and_gradient(network, x, y, mask)
-    binding = Radii(*(norm >= 0.99 * radius for norm, radius in zip(norms(network), radii, strict=True)))
+    used = jnp.ones(len(x)) if mask is None else mask
+    risk, gradient = on_shards(split, _risk_and_gradient, network, ((x, y), used / jnp.sum(used)))
+    limits = radii.per_layer(len(network.layers))
+    binding = Radii(*(norm >= 0.99 * radius for norm, radius in zip(norms(network), limits, strict=True)))
     leftover = jax.tree.map(_unbalanced_gradient, gradient, network, radii.like(network))
     return ErmFit(network, losses, risk, optax.tree.norm(leftover), binding)
 
 
-def _named_optimizer(
-    name: str, start: Network, radii: Radii, schedule: optax.Schedule
-) -> optax.GradientTransformation:
-    directions = {"blockwise": blockwise(), "soap": polar(soap())}
-    if name not in directions:
-        raise ValueError(f"optimizer must be 'auto', 'blockwise', 'soap' or from Optax, not {name!r}")
-    # A ball far larger than a random start says nothing about how far there is to go.
-    reach = jax.tree.map(
-        lambda radius, block: jnp.minimum(radius, max(2, block.shape[-1] ** 0.5, len(block) ** 0.5)),
-        radii.like(start),
-        start,
-    )
-    return optax.chain(directions[name], scale_blocks(reach), optax.scale_by_learning_rate(schedule))
+def _risk_and_gradient(total: Callable[[Any], Any], network: Network, rows: Any) -> tuple[Array, Network]:
+    """A chunk at a time, so that memory does not grow with rows times width."""
 
+    def add(so_far: Any, chunk: tuple[Array, Array], shares: Array) -> Any:
+        part = jax.value_and_grad(lambda network: jnp.sum(shares * squared_errors(network, chunk)))(network)
+        return optax.tree.add(so_far, part)
 
-def _risk_and_gradient(network: Network, x: Array, y: Array, mask: Array | None) -> tuple[Array, Network]:
-    """Over all rows, a chunk at a time, so that memory does not grow with rows times width."""
-    used = jnp.ones(len(x)) if mask is None else mask
-    chunks = -(-len(x) // 8192)
-
-    def chunked(column: Array) -> Array:
-        padding = [(0, -len(x) % chunks)] + [(0, 0)] * (column.ndim - 1)
-        return jnp.pad(column, padding).reshape(chunks, -1, *column.shape[1:])
-
-    def add(total: Any, chunk: Any) -> tuple[Any, None]:
-        x, y, shares = chunk
-        part = jax.value_and_grad(lambda network: jnp.sum(shares * squared_errors(network, (x, y))))(network)
-        return optax.tree.add(total, part), None
-
-    zero = (jnp.zeros((), x.dtype), optax.tree.zeros_like(network))
-    return jax.lax.scan(add, zero, (chunked(x), chunked(y), chunked(used / jnp.sum(used))))[0]
+    return total(fold_rows(add, (jnp.zeros(()), optax.tree.zeros_like(network)), *rows, size=8192))
 
 
 def _unbalanced_gradient(gradient: Array, block: Array, radius: Array) -> Array:

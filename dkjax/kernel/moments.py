@@ -1,5 +1,6 @@
 """Streaming second moments that stay on the device in float32 and are read once in float64."""
 
+from collections.abc import Callable
 from itertools import combinations_with_replacement, pairwise
 from typing import Any, NamedTuple
 
@@ -7,6 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+
+from dkjax.network.devices import Split, fold_rows, on_shards, row_parallel, split_of
+
+CHUNK_ROWS = 4096
 
 
 class Sum(NamedTuple):
@@ -63,13 +68,14 @@ class Moments(NamedTuple):
         """Add the rows of `batch`, a (..., width) JAX, NumPy or torch array.
 
         `mask` has the batch's leading shape, and holds booleans or weights. Rows at 0 may hold anything.
+        A batch that is sharded by rows costs one sum over the devices, however many rows it has.
         """
         batch, mask = as_array(batch), None if mask is None else as_array(mask)
         if batch.shape[-1:] != (self.width,):
             raise ValueError(f"expected rows of width {self.width}, but the batch has shape {batch.shape}")
         if mask is not None and mask.shape != batch.shape[:-1]:
             raise ValueError(f"a batch of shape {batch.shape} needs a mask of shape {batch.shape[:-1]}")
-        updated = _update(self, batch, mask)
+        updated = added(split_of(batch), self, batch, mask)
         # JAX may still be reading a host array in place when its owner overwrites it.
         return jax.block_until_ready(updated) if isinstance(batch, np.ndarray) else updated
 
@@ -115,17 +121,39 @@ def _tiles(width: int) -> list[tuple[slice, slice]]:
     return list(combinations_with_replacement([slice(*pair) for pair in pairwise(edges)], 2))
 
 
-@jax.jit
-def _update(moments: Moments, batch: Array, mask: Array | None) -> Moments:
-    a = batch.reshape(-1, moments.width).astype(jnp.float32)
-    weights = jnp.ones(len(a), jnp.float32) if mask is None else mask.reshape(-1).astype(jnp.float32)
-    if mask is not None:
-        a = jnp.where(weights[:, None] > 0, a, 0)
-    rows = jnp.sum(weights)
-    mean = jnp.matmul(weights, a, precision="highest") / jnp.where(rows > 0, rows, 1)
+@row_parallel()
+def added(split: Split, moments: Moments, batch: Array, mask: Array | None) -> Moments:
+    """`Moments.update` without its checks."""
+    rows = batch.reshape(-1, moments.width)
+    weights = jnp.ones(len(rows), jnp.float32) if mask is None else mask.reshape(-1).astype(jnp.float32)
+    if split is None:
+        return _in_chunks(moments, rows, weights)
+    return moments.merge(on_shards(split, _pooled, jax.tree.map(jnp.zeros_like, moments), (rows, weights)))
+
+
+def _in_chunks(moments: Moments, rows: Array, weights: Array) -> Moments:
+    """One long float32 product would lose digits, and need a centred copy of all the rows."""
+    return fold_rows(lambda moments, *chunk: moments.merge(_of_rows(*chunk)), moments, rows, weights, CHUNK_ROWS)
+
+
+def _of_rows(rows: Array, weights: Array) -> Moments:
+    a, count = jnp.where(weights[:, None] > 0, rows.astype(jnp.float32), 0), jnp.sum(weights)
+    mean = jnp.matmul(weights, a, precision="highest") / jnp.where(count > 0, count, 1)
 
     def centred(band: slice) -> Array:
         return (a[:, band] - mean[None, band]) * jnp.sqrt(weights)[:, None]
 
-    tiles = (jnp.matmul(centred(i).T, centred(j), precision="highest") for i, j in _tiles(moments.width))
-    return moments.merge(Moments(Sum.of(rows), Sum.of(mean), tuple(map(Sum.of, tiles))))
+    tiles = (jnp.matmul(centred(i).T, centred(j), precision="highest") for i, j in _tiles(a.shape[1]))
+    return Moments(Sum.of(count), Sum.of(mean), tuple(map(Sum.of, tiles)))
+
+
+def _pooled(total: Callable[[Any], Any], empty: Moments, shard: tuple[Array, Array]) -> Moments:
+    """Every device's moments together: their scatters about the common mean add up."""
+    own = _in_chunks(empty, *shard)
+    rows = own.rows.high + own.rows.low
+    share = rows / jnp.where(rows > 0, total(rows), 1)
+    mean = total(share * own.mean.high)
+    gap = (own.mean.high - mean) + own.mean.low
+    tiles = zip(_tiles(own.width), own.scatter, strict=True)
+    scatter = total([tile.high + (tile.low + jnp.outer(rows * gap[i], gap[j])) for (i, j), tile in tiles])
+    return Moments(total(own.rows), Sum(mean, total(share * gap)), tuple(map(Sum.of, scatter)))

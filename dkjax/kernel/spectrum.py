@@ -1,11 +1,14 @@
 """A measured spectrum, and what its rows can say about the degree of freedom."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from multiprocessing.pool import ThreadPool
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import brentq
 
 from dkjax.kernel.decay import Decay, fit_decay
@@ -73,7 +76,7 @@ class Spectrum:
     @cached_property
     def eigenvalues(self) -> np.ndarray:
         """Of `gram(a) / rows`: one for each unit, descending and never negative."""
-        values = np.linalg.eigvalsh(self._second_moment())[::-1].copy()
+        values = _interruptibly(np.linalg.eigvalsh, self._second_moment())[::-1].copy()
         values[values <= 2 * max(-values[-1], 0)] = 0  # rounding scatters zero eigenvalues to both sides
         values[min(self.rows, self.width - self.dead) :] = 0
         return values
@@ -144,7 +147,7 @@ class Spectrum:
 
     @cached_property
     def _eigenvectors(self) -> np.ndarray:
-        return np.ascontiguousarray(np.linalg.eigh(self._second_moment())[1][:, ::-1])
+        return _interruptibly(np.linalg.eigh, self._second_moment())[1][:, ::-1]
 
     def _resolvable(self, lam: float) -> float:
         if not lam >= 0:
@@ -178,23 +181,27 @@ class Spectrum:
         root: Any = brentq(excess, floor, 0)
         return self._plug_in(np.exp(root) * lam)
 
-    @cached_property
-    def _sampled_sequences(self) -> list[np.ndarray]:
-        """The sample in the eigenbasis, as one (sequences, length, width) array for each length."""
-        if self.sample is None:
-            return []
-        order = np.argsort(self.sample.sequences, kind="stable")
-        _, counts = np.unique(self.sample.sequences, return_counts=True)
-        rotated, lengths = self.sample.rows[order] @ self._eigenvectors, np.repeat(counts, counts)
-        return [rotated[lengths == length].reshape(-1, length, self.width) for length in np.unique(counts)]
-
     def _leave_out_excess(self, lam: float) -> float:
         """`sum h^2 / (1 - h)` over the eigenvalues `h` of each sequence's block of the hat matrix."""
-        mu, total = self.eigenvalues, 0.0
-        whitening = (mu > 0) / np.sqrt(self.rows * np.where(mu > 0, mu + lam, 1))
-        for sequences in self._sampled_sequences:
-            white = sequences * whitening
-            white = white if white.shape[1] <= self.width else white.mT
+        if self.sample is None or self.trace == 0 or np.isinf(lam):
+            return 0.0
+        order = np.argsort(self.sample.sequences, kind="stable")
+        _, counts = np.unique(self.sample.sequences, return_counts=True)
+        # A Cholesky factor whitens in a tenth of the time and a third of the memory that eigenvectors take.
+        regularised = self._second_moment()
+        regularised[np.diag_indices(self.width)] += max(lam, self.resolution)
+        factor = cholesky(regularised.T, lower=True, overwrite_a=True)
+        whitened = solve_triangular(factor, self.sample.rows[order].T, lower=True).T / self.rows**0.5
+        total = 0.0
+        for length in np.unique(counts):
+            white = whitened[np.repeat(counts, counts) == length].reshape(-1, length, self.width)
+            white = white if length <= self.width else white.mT
             h = np.minimum(np.linalg.eigvalsh(white @ white.mT), 1 - _EPSILON)
             total += float(np.sum(h**2 / (1 - h)))
-        return total / self.sample.share if self.sample else 0.0
+        return total / self.sample.share
+
+
+def _interruptibly(decompose: Callable[[np.ndarray], Any], matrix: np.ndarray) -> Any:
+    """LAPACK does not hear Ctrl-C, but the thread that waits for it does."""
+    with ThreadPool(1) as pool:
+        return pool.apply(decompose, (matrix,))

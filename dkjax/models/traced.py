@@ -100,8 +100,7 @@ def _removal_is_silencing(run: Runner, params: Params, batch: Any, blocks: tuple
 
 
 def _output(run: Runner, params: Params, batch: Any) -> np.ndarray:
-    with jax.default_matmul_precision("highest"):
-        return np.nan_to_num(np.asarray(_jitted_output(run, params, batch), float), posinf=0, neginf=0)
+    return np.nan_to_num(np.asarray(_jitted_output(run, params, batch), float), posinf=0, neginf=0)
 
 
 @partial(jax.jit, static_argnums=0)

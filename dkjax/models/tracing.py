@@ -112,7 +112,8 @@ class TracedRunner:
     """The bias that follows a layer's product, by layer."""
 
     def __call__(self, params: Params, batch: Any, nudges: Mapping[str, Array]) -> Trace:
-        program, biases = trace(self.apply, params, batch, inline_all=False), dict(self.biases)
+        with jax.default_matmul_precision("highest"):  # TF32's rounding would show in small eigenvalues and errors
+            program, biases = trace(self.apply, params, batch, inline_all=False), dict(self.biases)
         arrays = dict(zip(program.inputs, jax.tree.leaves((params, batch)), strict=True))
         names = {step: name for name, step in program.layers.items()}
         examples, taps = len(jax.tree.leaves(batch)[0]), ({}, {}, {})

@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from dkjax.network.devices import is_traced
 from dkjax.network.layers import Layer, Network
 
 
@@ -29,7 +29,7 @@ class Radii(NamedTuple):
     def check(self) -> None:
         """Refuse a negative or NaN radius. Traced values cannot be seen, and pass."""
         for radius in jax.tree.leaves(self):
-            if not isinstance(radius, jax.core.Tracer) and not np.all(np.asarray(radius) >= 0):
+            if not is_traced(radius) and not np.all(np.asarray(radius) >= 0):
                 raise ValueError(f"radii must be zero or positive, not {radius}")
 
 

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from dkjax.network.devices import is_traced, on_host
+
 
 def require_finite(name: str, values: Any, first_row: int = 0) -> None:
     """Name the first NaN or infinity in `values`. Traced values cannot be seen, and pass."""
-    if isinstance(values, jax.core.Tracer):
+    if is_traced(values):
         return
-    finite = np.isfinite(np.asarray(values))
-    if not finite.all():
-        row, *rest = np.unravel_index(np.argmin(finite), finite.shape)
+    xp, values = (np, np.asarray(values)) if on_host(values) else (jnp, values)
+    if not (finite := xp.isfinite(values)).all():
+        row, *rest = np.unravel_index(int(finite.argmin()), finite.shape)
         column = f", column {rest[-1]}" if rest else ""
         raise ValueError(f"{name} holds a NaN or an infinity in row {first_row + row}{column}")
 

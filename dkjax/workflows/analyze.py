@@ -1,7 +1,7 @@
 """The spectrum of every layer of a model, in one streaming pass."""
 
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from dkjax.estimators.progress import Progress, silent
 from dkjax.kernel.spectrum import DofRange, Spectrum
 from dkjax.models.plain import from_network
 from dkjax.models.protocol import READS_INPUT, Params, Runner
@@ -16,7 +17,7 @@ from dkjax.models.traced import Call
 from dkjax.network.layers import Network
 from dkjax.network.rescaling import canonical_scales
 from dkjax.workflows.adapt import LayerFilter, adapt
-from dkjax.workflows.records import Progress, Tabular, by_reason, silent
+from dkjax.workflows.records import Tabular, by_reason
 from dkjax.workflows.rows import Mask, footprint, regrouped, spread, stream_rows
 from dkjax.workflows.spectrum import SpectrumStream
 
@@ -38,14 +39,18 @@ class Analysis(Tabular):
         share = self.lam if lam is None else lam
         return {name: layer.dof_range(share * layer.trace) for name, layer in self.layers.items()}
 
+    @cached_property
+    def _dofs(self) -> dict[str, DofRange]:
+        return self.dof()
+
     @property
     def full(self) -> list[str]:
         """The layers whose `N` nearly fills their width. The paper's advice is to train those wider."""
-        hidden = {name: dof for name, dof in self.dof().items() if self.left_whole.get(name) != READS_INPUT}
+        hidden = {name: dof for name, dof in self._dofs.items() if self.left_whole.get(name) != READS_INPUT}
         return [name for name, dof in hidden.items() if dof.estimate >= FULL * self.layers[name].width]
 
     def columns(self) -> dict[str, Any]:
-        dofs = self.dof().values()
+        dofs = self._dofs.values()
         return {
             "layer": list(self.layers),
             "width": [layer.width for layer in self.layers.values()],
@@ -58,7 +63,7 @@ class Analysis(Tabular):
         return [
             f"N is an estimate at lam = {self.lam:g} x trace. It is not a width: shrink measures that.",
             *(f"{name}: N nearly fills the layer, so a wider one may fit better." for name in self.full),
-            *(f"{name}: {dof.doubt}." for name, dof in self.dof().items() if dof.doubt),
+            *(f"{name}: {dof.doubt}." for name, dof in self._dofs.items() if dof.doubt),
             *by_reason(self.left_whole),
         ]
 

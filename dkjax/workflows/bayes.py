@@ -6,10 +6,11 @@ import jax
 import numpy as np
 import pandas as pd
 
+from dkjax.estimators.progress import Progress
+from dkjax.workflows.chains import Checkpoint
 from dkjax.workflows.folds import MAX_HELD_OUT, SMALL_TABLE, Fold
 from dkjax.workflows.posterior import Posterior, checked_level
-from dkjax.workflows.records import Progress
-from dkjax.workflows.sampling import Checkpoint, sample_posterior
+from dkjax.workflows.sampling import sample_posterior
 from dkjax.workflows.sizing import Sizing, Trainer, best_radius, describe
 
 MAX_ROWS = 100_000

@@ -5,19 +5,18 @@ and a search over widths reuses the same compiled programs.
 """
 
 from collections.abc import Mapping
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from dkjax.compression.selection import Ranking, Regression, rank_units
-from dkjax.compression.tuning import tune
-from dkjax.models.protocol import Block, Params, Runner, narrow
-from dkjax.workflows.passes import Error, Finalized, Passes, example_losses
-from dkjax.workflows.records import Progress, silent
+from dkjax.compression.tuning import Imitation, longest_steps, widest
+from dkjax.estimators.descent import descend
+from dkjax.estimators.progress import Progress, silent
+from dkjax.models.protocol import Block, Params, narrow
+from dkjax.workflows.passes import Comparison, Error, Finalized, Passes
 from dkjax.workflows.rows import Rows
 
 
@@ -109,7 +108,9 @@ class Tuning(NamedTuple):
     seed: int
 
 
-def tuned(passes: Passes, cut: Cut, tuning: Tuning, room: Mapping[str, int]) -> Cut:
+def tuned(
+    passes: Passes, cut: Cut, error: Error, tuning: Tuning, room: Mapping[str, int], progress: Progress
+) -> Cut:
     """Train the blocks' weights towards the original's outputs, in arrays `room` units wide."""
     blocks, start = passes.model.blocks, passes.model.balance(cut.params)
     slots = {
@@ -125,51 +126,19 @@ def tuned(passes: Passes, cut: Cut, tuning: Tuning, room: Mapping[str, int]) -> 
     names = {name for block in blocks for name in (block.weight, block.bias, *block.producers) if name}
     trained = names & set(passes.model.trained or names)  # running statistics stay as they are
     free = {name: np.asarray(params.pop(name), np.float32) for name in trained}
-    data = (tuning.rows.inputs, tuning.rows.mask)
-    rate = min(0.07, 1 / np.mean([len(units) for units in cut.kept.values()]))
-    static = (passes.model.run, passes.loss, tuning.steps, tuning.batch_size)
-    free = _tune(*static, free, params, passes.original, in_use, data, rate, tuning.seed)
+    rate = min(0.07, 1 / float(np.mean([len(units) for units in cut.kept.values()])))
+    compare = Comparison(passes.model.run, passes.loss)
+    task = Imitation(compare, passes.original, params, in_use, longest_steps(free, rate), error.loss + 1e-30)
+    work = tuning.batch_size * passes.footprint.work + widest(free) * sum(array.size for array in free.values())
+    task, data = jax.device_put((task, (tuning.rows.inputs, tuning.rows.mask)))
+    options = {"steps": tuning.steps, "batch_size": tuning.batch_size, "step_work": work}
+    free, _ = descend(jax.random.key(tuning.seed), free, task, data, None, progress=progress, **options)
     # Narrowing an array of positions tells where each tuned entry came from.
     wide = {name: np.array(start[name]) for name in names}
     places = narrow({name: np.arange(a.size).reshape(a.shape) for name, a in wide.items()}, blocks, slots)
     for name in trained:
         np.put(wide[name], places[name], np.asarray(free[name]).astype(wide[name].dtype))
     return Cut(start | wide, cut.kept, untuned=cut.params)
-
-
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def _tune(
-    run: Runner,
-    loss: str,
-    steps: int,
-    batch_size: int,
-    free: Params,
-    fixed: Params,
-    original: Params,
-    in_use: dict[str, Array],
-    data: Any,
-    learning_rate: float,
-    seed: int,
-) -> Params:
-    def masked(free: Params) -> Params:
-        return free | {name: jnp.where(used[:, None], free[name], 0) for name, used in in_use.items()}
-
-    def raw_losses(free: Params, batch: Any) -> Array:
-        inputs, mask = batch
-        params = fixed | {name: value.astype(original[name].dtype) for name, value in masked(free).items()}
-        return example_losses(loss, run(original, inputs, {}).output, run(params, inputs, {}).output, mask)
-
-    # The optimiser's epsilon is absolute, so the loss must not depend on the output's units.
-    unit = raw_losses(free, jax.tree.map(lambda column: column[:batch_size], data)).mean() + 1e-30
-    return tune(
-        jax.random.key(seed),
-        free,
-        lambda free, batch: raw_losses(free, batch) / unit,
-        data,
-        steps=steps,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-    )
 
 
 def _affine(params: Params, block: Block) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from dkjax.network.layers import Network, forward
 from dkjax.workflows.encoding import Encoding, Scaling
-from dkjax.workflows.records import in_chunks
+from dkjax.workflows.running import in_chunks
 
 SMALL_TABLE = 4000
 MAX_HELD_OUT = 20_000

@@ -1,6 +1,7 @@
 """The passes over data that shrinking makes. Each holds one batch of activations and some moments."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from jaxtyping import Array
 from dkjax.compression.distances import DISTANCES
 from dkjax.kernel.moments import Moments
 from dkjax.models.protocol import Model, Params, Runner, by_example
+from dkjax.network.devices import paced
 from dkjax.workflows.rows import Rows, footprint, spread
 
 Finalized = tuple[np.ndarray, np.ndarray]  # a mean and a covariance
@@ -22,6 +24,8 @@ class Error(NamedTuple):
 
     value: float
     standard_error: float
+    loss: float
+    """The mean over examples of their `example_losses`."""
     variance: float | None = None
     """Of the original's output, in the units of `Passes.slopes`, where the error is relative to that."""
 
@@ -64,19 +68,21 @@ class Passes:
     def error(self, params: Params, rows: Rows) -> Error:
         """The mean KL divergence, or the output's root-mean-square change over its standard deviation."""
         params = jax.device_put(params)
-        parts = [_losses(self.model.run, self.loss, params, self.original, *batch) for batch in self._of(rows)]
+        stream = (_losses(self.model.run, self.loss, params, self.original, *batch) for batch in self._of(rows))
+        parts = jax.device_get(list(paced(stream)))
         sums, counts, means, scatters = (np.array(column, float) for column in zip(*parts, strict=True))
         weights = counts.sum(axis=1)
         loss = sums.sum() / weights.sum()
         noise = np.linalg.norm(sums - loss * counts) / weights.sum()
+        each = max(float(sums.sum()), 0.0) / len(rows)
         if self.loss == "kl":
-            return Error(max(float(loss), 0.0), float(noise))
+            return Error(max(float(loss), 0.0), float(noise), each)
         centre = weights @ means / weights.sum()
         variance = (scatters.sum() + weights @ np.sum((means - centre) ** 2, axis=1)) / weights.sum()
         variance = max(variance, 1e-8 * centre @ centre, 1e-36)  # a constant output still has a size
         value = np.sqrt(loss / variance)
         return Error(
-            float(value), float(np.sqrt((loss + noise) / variance) - value), float(variance / self._unit**2)
+            float(value), float(np.sqrt((loss + noise) / variance) - value), each, float(variance / self._unit**2)
         )
 
     def _of(self, rows: Rows) -> Iterable[tuple[Any, np.ndarray]]:
@@ -85,10 +91,9 @@ class Passes:
 
 def _accumulate(stream: Iterable[dict[Any, tuple[Array, Array]]]) -> dict[Any, Finalized]:
     moments: dict[Any, Moments] = {}
-    for parts in stream:
+    for parts in paced(stream):
         for key, (values, mask) in parts.items():
             moments[key] = (moments.get(key) or Moments.zeros(values.shape[-1])).update(values, mask)
-        jax.block_until_ready(moments)  # or batches of activations would queue up in memory
     finalized = {key: total.finalize()[1:] for key, total in moments.items()}
     for key, (_, covariance) in finalized.items():
         if not np.isfinite(covariance).all():
@@ -120,6 +125,19 @@ def example_losses(loss: str, reference: Array, output: Array, mask: Array) -> A
     """The loss summed over each example's counted positions."""
     losses = DISTANCES[loss].between(_as_rows(reference, mask, loss), _as_rows(output, mask, loss))
     return jnp.where(spread(mask, losses.shape), losses, 0).reshape(len(losses), -1).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`example_losses` between two sets of parameters. Equal comparisons share compiled programs."""
+
+    run: Runner
+    loss: str
+
+    def __call__(self, original: Params, params: Params, batch: tuple[Any, Array]) -> Array:
+        inputs, mask = batch
+        reference, output = (self.run(weights, inputs, {}).output for weights in (original, params))
+        return example_losses(self.loss, reference, output, mask)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -20,7 +20,8 @@ from dkjax.network.ball import Radii
 from dkjax.network.layers import Layer, Network, activations
 from dkjax.network.rescaling import canonical
 from dkjax.network.rows import regression_rows
-from dkjax.workflows.records import Tabular, in_chunks
+from dkjax.workflows.records import Tabular
+from dkjax.workflows.running import in_chunks
 from dkjax.workflows.verdict import Verdict, judge
 
 JUDGED_ROWS = 256

@@ -10,15 +10,15 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from dkjax.estimators.progress import Progress, silent
 from dkjax.network.layers import Network, layer_shapes
 from dkjax.network.rows import require_finite
 from dkjax.workflows.bayes import Sampling, fit_bayes
+from dkjax.workflows.chains import Checkpoint
 from dkjax.workflows.conformal import Conformal
 from dkjax.workflows.encoding import refuse_numbers_as_text, require_complete, typed
 from dkjax.workflows.folds import make_folds
 from dkjax.workflows.posterior import Posterior
-from dkjax.workflows.records import Progress, silent
-from dkjax.workflows.sampling import Checkpoint
 from dkjax.workflows.sizing import Trainer, choose, fit_chosen
 
 MIN_ROWS = 10

@@ -1,42 +1,30 @@
-"""Running chains: warm starts, threads, progress and checkpoints around one compiled chain."""
+"""Sampling the posterior: checking the request, and starting each chain from a fit of its own."""
 
-import hashlib
 import operator
-import time
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from dkjax.estimators.chain import SAMPLERS, Chain, Record, Settings, advance, start
+from dkjax.estimators.chain import SAMPLERS, Chain, Settings, advance, start
 from dkjax.estimators.erm import fit_erm
 from dkjax.estimators.posterior import Problem
 from dkjax.estimators.prior import block_radii, sample_prior
+from dkjax.estimators.progress import Progress, silent
 from dkjax.network.ball import Radii, project
 from dkjax.network.layers import Network, count_parameters, layer_shapes
 from dkjax.network.rows import regression_rows
+from dkjax.workflows.chains import Checkpoint, Plan, digest, run, sharded, threaded
 from dkjax.workflows.posterior import Posterior, judged
-from dkjax.workflows.records import Progress, in_threads, silent
+from dkjax.workflows.running import has_accelerator, in_threads, unless_stopped, unstacked
 
 MAX_PARAMETERS = 100_000
 MAX_STORED_VALUES = 2**29
-ROUND = 10  # draws between reports of progress
 DEFAULT_EFFORT = {"nuts": 256, "mclmc": 128}
-
-
-class Checkpoint(Protocol):
-    """Where a run keeps its state. A run's name is a digest of everything that its draws depend on."""
-
-    @property
-    def seconds(self) -> float: ...
-
-    def read(self, run: str) -> list[np.ndarray] | None: ...
-
-    def write(self, run: str, arrays: list[np.ndarray]) -> None: ...
 
 
 def sample_posterior(
@@ -57,6 +45,7 @@ def sample_posterior(
     effort: int | None = None,
     init: Network | None = None,
     mask: Any = None,
+    devices: Sequence[Any] | None = None,
     checkpoint: Checkpoint | None = None,
     progress: Progress = silent,
 ) -> Posterior:
@@ -74,6 +63,8 @@ def sample_posterior(
         effort: the most gradients for one draw; by default 256 for NUTS and 128 for MCLMC.
         init: where every chain starts. By default each starts from an ERM fit of its own.
         mask: which rows to use, so that folds of one table share a compiled program.
+        devices: the chains run as one vmapped program, shared out over these. By default they take this
+            host's accelerators or, without any, a thread each.
         checkpoint: a `dk.Checkpoints`; the same call then resumes after a kill, to the same draws.
     """
     x, y = regression_rows(x, y)
@@ -84,11 +75,19 @@ def sample_posterior(
     problem = _problem(x, y, mask, sizes, activation, radii, sigma, noise, noise_floor)
     settings = Settings(np.int32(warmup), np.int32(effort or DEFAULT_EFFORT[sampler]))
     key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+    plan, keys = Plan(problem, settings, sampler, draws), jax.random.split(key, chains)
     progress("starting chains", 0)
-    starts = [partial(_begin, chain_key, problem, radii, init) for chain_key in jax.random.split(key, chains)]
-    _, *states = in_threads(operator.call, [partial(_compile, key, problem, sampler), *starts])
-    name = _digest(jax.random.key_data(key), problem, settings, init, sampler, chains, draws) if checkpoint else ""
-    records = _run(states, problem, settings, sampler, draws, name, checkpoint, progress)
+    begin = partial(_begin, problem=problem, radii=radii, init=init)
+    if devices is None and not has_accelerator():
+        _, *states = in_threads(
+            operator.call, [partial(_compile, key, plan), *(partial(begin, key) for key in keys)]
+        )
+        states, one_round = jax.device_get(states), threaded(plan)
+    else:
+        states = unstacked(jax.vmap(begin)(keys), chains)
+        one_round = sharded(plan, devices or jax.local_devices()[:chains])
+    name = digest(jax.random.key_data(key), problem, settings, init, sampler, chains, draws) if checkpoint else ""
+    records = run(plan, states, one_round, name, checkpoint, progress)
     progress("judging the chains", 1)
     return judged(problem, records, sampler)
 
@@ -146,11 +145,10 @@ def _problem(
     )
 
 
-def _compile(key: Array, problem: Problem, sampler: str) -> Chain:
+def _compile(key: Array, plan: Plan) -> Chain:
     """A few idle steps, so that the chain compiles on one core while the starting fits do on another."""
-    chain = start(key, np.zeros(problem.dimension, problem.y.dtype))
-    placed = jax.device_put((chain, problem), jax.local_devices()[0])
-    return advance(*placed, Settings(np.int32(0), np.int32(2)), sampler, ROUND)[0]
+    chain = jax.device_get(start(key, np.zeros(plan.problem.dimension, plan.problem.y.dtype)))
+    return advance(chain, plan.problem, Settings(np.int32(0), np.int32(2)), plan.sampler, plan.round)[0]
 
 
 def _begin(key: Array, problem: Problem, radii: Radii | None, init: Network | None) -> Chain:
@@ -158,7 +156,12 @@ def _begin(key: Array, problem: Problem, radii: Radii | None, init: Network | No
     loose = max(4.0, 64 ** (1 / (len(sizes) - 1)))
     within = radii or Radii(loose, loose)
     if init is None and np.any(problem.used):
-        options: dict[str, Any] = {"steps": 2000, "batch_size": 128, "optimizer": "blockwise"}
+        options: dict[str, Any] = {
+            "steps": 2000,
+            "batch_size": 128,
+            "optimizer": "blockwise",
+            "progress": unless_stopped,
+        }
         x, y, used = problem.x, problem.y, problem.used
         fit = fit_erm(key, x, y, hidden=sizes[1:-1], radii=within, activation=activation, mask=used, **options)
         init = fit.network
@@ -171,57 +174,3 @@ def _started(key: Array, problem: Problem, radii: Radii, init: Network | None) -
     if init is None:
         init = sample_prior(prior_key, problem.sizes, radii, activation=problem.activation)
     return start(chain_key, problem.pack(noise_key, init if problem.radii is None else project(init, radii)))
-
-
-def _run(
-    states: list[Chain],
-    problem: Problem,
-    settings: Settings,
-    sampler: str,
-    draws: int,
-    name: str,
-    checkpoint: Checkpoint | None,
-    progress: Progress,
-) -> Record:
-    """Advance every chain a round at a time, each in a thread and on a device of its own."""
-    # Threads already spread over a CPU's cores, and each further device would compile the chain again.
-    warmup, devices = int(settings.warmup), jax.local_devices()[: 1 if jax.default_backend() == "cpu" else None]
-    shape = (len(states), draws)
-    kept = Record(np.zeros((*shape, states[0].position.size), problem.y.dtype), np.zeros(shape, bool))
-    if checkpoint and (saved := checkpoint.read(name)):
-        states, kept = jax.tree.unflatten(jax.tree.structure((states, kept)), saved)
-    problems = [jax.device_put(problem, device) for device in devices[: len(states)]]
-
-    def one_round(index: int) -> Chain:
-        place = index % len(problems)
-        state = jax.device_put(states[index], devices[place])
-        numbers = int(state.iteration) + np.arange(ROUND) - warmup
-        state, record = advance(state, problems[place], settings, sampler, ROUND)
-        wanted = (numbers >= 0) & (numbers < draws)
-        for store, values in zip(kept, record, strict=True):
-            store[index, numbers[wanted]] = np.asarray(values)[wanted]
-        return state
-
-    def write() -> None:
-        if checkpoint:
-            checkpoint.write(name, [np.asarray(leaf) for leaf in jax.tree.leaves((states, kept))])
-
-    written = time.monotonic()
-    try:
-        while (done := int(states[0].iteration)) < warmup + draws:
-            progress("warming up" if done < warmup else "sampling", done / (warmup + draws))
-            states = in_threads(one_round, range(len(states)))
-            if checkpoint and time.monotonic() - written >= checkpoint.seconds:
-                write()
-                written = time.monotonic()
-    finally:
-        write()
-    return kept
-
-
-def _digest(*parts: Any) -> str:
-    leaves, structure = jax.tree.flatten(parts)
-    digest = hashlib.sha256(f"{jax.__version__} {structure}".encode())
-    for leaf in map(np.asarray, leaves):
-        digest.update(f"{leaf.dtype} {leaf.shape}".encode() + leaf.tobytes())
-    return digest.hexdigest()[:24]

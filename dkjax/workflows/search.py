@@ -6,13 +6,13 @@ import jax
 import numpy as np
 
 from dkjax.compression.allocation import share_units
-from dkjax.compression.tuning import nearby_rows, renamed_rows
+from dkjax.compression.invented import nearby_rows, renamed_rows
+from dkjax.estimators.progress import Progress
 from dkjax.models.plain import from_network, resized
 from dkjax.models.protocol import narrow
 from dkjax.theory.quadrature import build_quadrature
 from dkjax.workflows.cutting import Cut, Cutter, Tuning, tuned
 from dkjax.workflows.passes import Error, Passes
-from dkjax.workflows.records import Progress
 from dkjax.workflows.rows import Rows
 
 MAX_REFIT_ROWS = 32_768
@@ -61,7 +61,7 @@ class Search:
 
     def attempt(self, widths: dict[str, int], room: dict[str, int] | None = None) -> tuple[Cut, Error]:
         if widths == self.full:
-            return self.cutter.cut(widths), Error(0.0, 0.0)
+            return self.cutter.cut(widths), Error(0.0, 0.0, 0.0)
         cut, error = self._fitted(widths, room or widths)
         self.measured.append(self._candidate(widths, error.value))
         return cut, error
@@ -95,8 +95,8 @@ class Search:
         cut, error = self.cutter.corrected(self.cutter.cut(widths), self.choose, self.rounds)
         if not self.tuning.steps:
             return cut, error
-        self.progress(f"tuning {sum(widths.values())} units", 0)
-        trained = tuned(self.passes, cut, self.tuning, room)
+        self.progress(stage := f"tuning {sum(widths.values())} units", 0)
+        trained = tuned(self.passes, cut, error, self.tuning, room, lambda _, done: self.progress(stage, done))
         trained_error = self.passes.error(trained.params, self.choose)
         return (trained, trained_error) if trained_error.value < error.value else (cut, error)
 

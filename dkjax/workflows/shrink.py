@@ -7,12 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from dkjax.compression.distances import DISTANCES
+from dkjax.estimators.progress import Progress, silent
 from dkjax.models.protocol import Model, narrow
 from dkjax.models.traced import Call
 from dkjax.network.layers import Network
 from dkjax.workflows.adapt import LayerFilter, adapt, verified
 from dkjax.workflows.passes import Passes
-from dkjax.workflows.records import Progress, Tabular, by_reason, silent
+from dkjax.workflows.records import Tabular, by_reason
 from dkjax.workflows.rows import Mask, Rows, collect_rows
 from dkjax.workflows.search import Candidate, LeverageSearch, Search
 

@@ -10,6 +10,7 @@ from jaxtyping import Array
 from sklearn.linear_model import RidgeCV
 
 from dkjax.estimators.erm import fit_erm
+from dkjax.estimators.progress import Progress
 from dkjax.models.plain import from_network, resized
 from dkjax.models.protocol import narrow
 from dkjax.network.ball import Radii
@@ -19,8 +20,9 @@ from dkjax.workflows.analyze import Analysis, analyze
 from dkjax.workflows.cutting import Cutter
 from dkjax.workflows.folds import Fold, Folds
 from dkjax.workflows.passes import Passes
-from dkjax.workflows.records import Progress, Tabular, in_threads
+from dkjax.workflows.records import Tabular
 from dkjax.workflows.rows import collect_rows
+from dkjax.workflows.running import in_threads, side_by_side, unless_stopped
 
 RADII = [2 ** (step / 2) for step in range(-1, 9)]
 PATH = [1e-2, 1e-3, 2e-4, 4e-5, 1e-5, 1e-6]  # lam over trace
@@ -81,35 +83,45 @@ class Trainer(NamedTuple):
     activation: str
     steps: int | None
 
-    def train(self, fold: Fold, radius: float, start: Network | None = None) -> Network:
-        large = len(fold.x) > 4096
-        fit = fit_erm(
+    def train(self, jobs: Sequence[tuple[Fold, float]], start: Network | None = None) -> list[Network]:
+        """A network for each fold and radius."""
+        rows = len(jobs[0][0].x)
+        fit = partial(
+            fit_erm,
             self.key,
-            fold.x,
-            fold.y,
             hidden=None if start else self.hidden,
             init=start and balanced(resized(start, self.hidden)),
-            radii=Radii(radius, radius),
             activation=self.activation,
-            steps=self.steps or int(np.clip(len(fold.x) // 4, 1200, 12_000)),
-            batch_size=256 if large else 128,
+            steps=self.steps or int(np.clip(rows // 4, 1200, 12_000)),
+            batch_size=256 if rows > 4096 else 128,
             optimizer="soap",
             learning_rate=0.01 if start else 0.1,
-            mask=fold.training,
+            progress=unless_stopped,
         )
-        if not np.isfinite(fit.risk):
-            raise FloatingPointError(f"training diverged at radius {radius:g}")
-        return resized(fit.network, start.hidden if start else self.hidden)
+        arguments = [{"x": f.x, "y": f.y, "mask": f.training, "radii": Radii(radius, radius)} for f, radius in jobs]
+        fits = side_by_side(lambda job: fit(**job), arguments)
+        for (_, radius), found in zip(jobs, fits, strict=True):
+            if not np.isfinite(found.risk):
+                raise FloatingPointError(f"training diverged at radius {radius:g}")
+        return [resized(found.network, start.hidden if start else self.hidden) for found in fits]
+
+    def wides(self, jobs: Sequence[tuple[Fold, float]]) -> list["Wide"]:
+        return [Wide(self, *job, network) for job, network in zip(jobs, self.train(jobs), strict=True)]
 
 
+@dataclass(eq=False)
 class Wide:
     """A wide network trained on one fold, and its narrower descendants."""
 
-    def __init__(self, trainer: Trainer, fold: Fold, radius: float) -> None:
-        self.trainer, self.fold, self.radius = trainer, fold, radius
-        self.network = trainer.train(fold, radius)
-        rows = np.flatnonzero(fold.training)
-        self._x = fold.x[rows[:: -(-len(rows) // MEASURED_ROWS)]]
+    trainer: Trainer
+    fold: Fold
+    radius: float
+    network: Network
+
+    @cached_property
+    def _x(self) -> np.ndarray:
+        rows = np.flatnonzero(self.fold.training)
+        return self.fold.x[rows[:: -(-len(rows) // MEASURED_ROWS)]]
 
     @cached_property
     def analysis(self) -> Analysis:
@@ -122,11 +134,13 @@ class Wide:
     def cut(self, widths: Sequence[int]) -> Network:
         """Keep the best units, and refit the layers by least squares."""
         model, rows = from_network(self.network), collect_rows(self._x)
-        cut = Cutter(Passes(model, rows, "rms", 0), rows).cut(dict(zip(model.layers, widths, strict=True)))
+        cut = Cutter(Passes(model, rows, "rms", 0), rows, unless_stopped).cut(
+            dict(zip(model.layers, widths, strict=True))
+        )
         return model.build(narrow(model.balance(cut.params), model.blocks, cut.kept))
 
     def retrained(self, network: Network) -> Network:
-        return self.trainer.train(self.fold, self.radius, network)
+        return self.trainer.train([(self.fold, self.radius)], network)[0]
 
     def shrunk(self, lam: float | None, retrain: bool) -> Network:
         network = self.network if lam is None else self.cut(self.widths(lam))
@@ -155,7 +169,7 @@ def fit_chosen(folds: Folds, choice: Choice, progress: Progress) -> tuple[Networ
     """Repeat the chosen recipe on the reporting folds for its error, and on every row for the result."""
 
     def repeat(fold: Fold) -> tuple[Wide, Network]:
-        wide = Wide(choice.trainer, fold, choice.radius)
+        (wide,) = choice.trainer.wides([(fold, choice.radius)])
         return wide, wide.shrunk(choice.lam, choice.retrain)
 
     progress("measuring the error", 0)
@@ -216,7 +230,7 @@ def best_radius(folds: list[Fold], trainer: Trainer, radius: float | None, progr
     progress("choosing the radius", 0)
     while True:
         jobs = [(fold, value) for value in waiting for fold in folds]
-        for wide in in_threads(lambda job: Wide(trainer, *job), jobs):
+        for wide in trainer.wides(jobs):
             tried.setdefault(wide.radius, []).append(wide)
         progress("choosing the radius", len(tried) / len(RADII))
         best = min(tried, key=lambda value: _risk(tried[value]))

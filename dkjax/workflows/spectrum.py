@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from itertools import repeat, zip_longest
 from typing import Any, NamedTuple
 
@@ -11,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from dkjax.kernel.moments import Moments, as_array
+from dkjax.kernel.moments import CHUNK_ROWS, Moments, added, as_array
 from dkjax.kernel.spectrum import RowSample, Spectrum
+from dkjax.network.devices import Split, on_host, row_parallel, split_of
 
 MAX_WIDTH = 16_384
-CHUNK_ROWS = 4096
 SAMPLE_ROWS = 2048
 
 
@@ -66,10 +65,10 @@ class _Tally(NamedTuple):
     """The chunk, row and column of the first value that is not finite, or -1."""
 
 
-@partial(jax.jit, donate_argnums=0)
-def _count(tally: _Tally, batch: Array, mask: Array, slots: Array, chunk: Array) -> _Tally:
+@row_parallel(donate=(1,))
+def _count(split: Split, tally: _Tally, batch: Array, mask: Array, slots: Array, chunk: Array) -> _Tally:
     rows, used = batch.reshape(-1, batch.shape[-1]), mask.reshape(-1, 1) != 0
-    moments = tally.moments.update(rows, used[:, 0])
+    moments = added(split, tally.moments, rows, used)
     arrivals = jnp.where(used[slots], rows[slots], 0).astype(jnp.float32)
     sample = jnp.where(slots[:, None] >= 0, arrivals, tally.sample)
 
@@ -91,7 +90,7 @@ class SpectrumStream:
     def __init__(self, name: str) -> None:
         self.name = name
         self._tally: _Tally | None = None
-        self._direct_shape: tuple[int, ...] = ()
+        self._first_shape: tuple[int, ...] = ()
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
         self._waiting_rows = 0
         self._reservoir = _Reservoir()
@@ -110,7 +109,7 @@ class SpectrumStream:
         if mask.size == 0:
             return
         self._reservoir.announce(len(batch), math.prod(batch.shape[1:-1]))
-        if isinstance(batch, jax.Array) and batch.shape == self._direct_shape:
+        if isinstance(batch, jax.Array) and self._goes_straight_in(batch):
             self._flush()
             self._send(batch, mask, mask.size)
         else:
@@ -136,8 +135,12 @@ class SpectrumStream:
                 )
             sample, fault = np.zeros((SAMPLE_ROWS, shape[-1]), np.float32), np.full(3, -1, np.int32)
             self._tally = _Tally(Moments.zeros(shape[-1]), *jax.device_put((sample, fault)))
-            self._direct_shape = shape if 256 <= math.prod(shape[:-1]) <= 16 * CHUNK_ROWS else ()
+            self._first_shape = shape
         return self._tally
+
+    def _goes_straight_in(self, batch: Array) -> bool:
+        worth_regrouping = on_host(batch) and not 256 <= math.prod(batch.shape[:-1]) <= 16 * CHUNK_ROWS
+        return not batch.is_fully_addressable or (batch.shape == self._first_shape and not worth_regrouping)
 
     def _gather(self, rows: np.ndarray, mask: np.ndarray) -> None:
         start = 0
@@ -166,7 +169,9 @@ class SpectrumStream:
     def _send(self, batch: Any, mask: Any, rows: int) -> None:
         self._chunk_starts.append(self._reservoir.seen)
         slots = self._reservoir.offer(rows)
-        self._tally = _count(self._tally, batch, mask, slots, np.int32(len(self._chunk_starts) - 1))
+        self._tally = _count(
+            split_of(batch), self._tally, batch, mask, slots, np.int32(len(self._chunk_starts) - 1)
+        )
 
 
 class _Reservoir:

@@ -11,7 +11,7 @@ from sklearn.neural_network import MLPRegressor
 
 import dkjax as dk
 from dkjax.estimators.descent import rise_and_fall
-from dkjax.workflows.records import in_threads
+from dkjax.workflows.running import in_threads
 from experiments.harness import Results, load_split, parser, show, standardised, warm_seconds
 
 

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 import dkjax as dk
 from dkjax.network.layers import count_parameters
 from dkjax.workflows.folds import Fold, predictions
-from dkjax.workflows.sizing import Trainer, Wide
+from dkjax.workflows.sizing import Trainer
 from experiments.harness import Results, load_split, mean_and_error, parser, rmse, show, timed
 
 SPLITS = {"concrete": 20, "energy": 20, "yacht": 20, "kin8nm": 3}
@@ -49,7 +49,7 @@ def at_widths(data, seed, steps, radius, hidden, shrunk=None):
     x, y, x_test, y_test = data
     fold = Fold.of(pd.DataFrame(x), y[:, None], np.arange(0))
     with threadpool_limits(1, "blas"):
-        wide = Wide(Trainer(jax.random.key(seed), hidden, "relu", steps), fold, radius)
+        (wide,) = Trainer(jax.random.key(seed), hidden, "relu", steps).wides([(fold, radius)])
         network = wide.retrained(wide.cut(shrunk)) if shrunk else wide.network
     return rmse(fold.target.restore(predictions(network, fold.encoding.encode(pd.DataFrame(x_test)))), y_test)
 

@@ -11,8 +11,8 @@ import optax
 import pandas as pd
 
 import dkjax as dk
+from dkjax.compression.invented import nearby_rows
 from dkjax.compression.selection import Regression, rank_units
-from dkjax.compression.tuning import nearby_rows
 from dkjax.estimators.descent import rise_and_fall
 from dkjax.models.plain import from_network
 from dkjax.models.protocol import narrow

@@ -79,7 +79,7 @@ def test_padding_units_stay_empty_and_twenty_fits_compile_once(table):
     with oracles.compilations() as names:
         for radius in np.linspace(1, 3, 20):
             fit = dk.fit_erm(KEY, *table, init=start, radii=dk.Radii(radius, radius), steps=100)
-    assert names.count("jit(_fit)") == 1
+    assert names.count("jit(_descend)") == 1
     assert fit.risk < 0.1 * fit.losses[0]
     assert [np.count_nonzero(layer.weight) for layer in fit.network.layers] == [12, 9, 3]
 

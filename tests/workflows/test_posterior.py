@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import dkjax as dk
-from dkjax.workflows import sampling
+from dkjax.workflows import chains, sampling
 from dkjax.workflows.verdict import judge
 from experiments.calibration import ranks
 from tests import oracles
@@ -161,7 +161,7 @@ def test_chains_run_side_by_side(monkeypatch):
     meeting, advance = threading.Barrier(2, timeout=60), sampling.advance
     arrivals = []
     monkeypatch.setattr(sampling, "_compile", lambda *_: None)  # it calls `advance` once, alone
-    monkeypatch.setattr(sampling, "advance", lambda *state: arrivals.append(meeting.wait()) or advance(*state))
+    monkeypatch.setattr(chains, "advance", lambda *state: arrivals.append(meeting.wait()) or advance(*state))
     dk.sample_posterior(KEY, X, Y, **TINY, chains=2, warmup=0, draws=10)
     assert sorted(arrivals) == [0, 1]
 

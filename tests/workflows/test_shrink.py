@@ -87,7 +87,7 @@ def test_a_tolerance_is_met_on_fresh_rows_without_a_compilation_for_each_candida
     with oracles.compilations() as names:
         small = dk.shrink(network, X, tolerance=0.15, tune=200)
     assert 0.1 < oracles.relative_error(network, small.model, FRESH) < 0.165
-    assert names.count("jit(_tune)") <= 3 < len(small.curve)
+    assert names.count("jit(_descend)") <= 3 < len(small.curve)
     assert names.count("jit(_slopes)") <= 1
 
 
