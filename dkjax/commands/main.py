@@ -1,10 +1,12 @@
 """The `dkjax` command. Each subcommand imports its machinery when it runs, so that `--help` is instant."""
 
+import os
 import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
+import platformdirs
 import typer
 
 from dkjax.files.options import ReadOptions
@@ -110,7 +112,15 @@ def demo(method: Estimator = Method.erm, seed: Seed = 0) -> None:
     run_demo(method.value, seed)
 
 
+def _keep_compiled_programs() -> None:
+    """Turn on JAX's persistent cache, unless the user's own JAX settings say otherwise."""
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("dkjax"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**27))
+
+
 def main() -> None:
+    _keep_compiled_programs()
     try:
         app()
     except (ValueError, OSError, FloatingPointError) as error:

@@ -130,7 +130,8 @@ def advance(chain: Chain, problem: Problem, settings: Settings, sampler: str, le
         )
         return moved, Record(move.position, move.diverged)
 
-    return jax.lax.scan(draw, chain, length=length)
+    with jax.default_matmul_precision("highest"):  # the samplers' own energies too
+        return jax.lax.scan(draw, chain, length=length)
 
 
 @row_parallel(static=("sampler", "length"))

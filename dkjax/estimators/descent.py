@@ -53,13 +53,14 @@ def descend(
     column = jax.tree.leaves(data)[0]
     split, stride = split_of(column), 0 if batch_size is None or batch_size >= len(column) else batch_size
     state, order = _begin(split, key, params, task, mask, shuffled=len(column) if stride else 0, steps=steps)
-    traced = is_traced((state, data))
-    length = steps if traced else int(np.clip(ROUND_WORK // step_work, 1, LONGEST_ROUND))
+    if is_traced((state, data)):
+        state = _in_one_go(split, state, task, data, mask, order, 0, steps, stride=stride)
+        return state.params, state.losses
+    length = int(np.clip(ROUND_WORK // step_work, 1, LONGEST_ROUND))
     for first in range(0, steps, length):
         progress("training", first / steps)
-        state = _descend(split, state, task, data, mask, order, first, min(first + length, steps), stride=stride)
-        if not traced:
-            state.cursor.block_until_ready()
+        state = _in_place(split, state, task, data, mask, order, first, min(first + length, steps), stride=stride)
+        state.cursor.block_until_ready()
     return state.params, state.losses
 
 
@@ -74,7 +75,6 @@ def _begin(
     return _State(first, task.optimizer(first, steps).init(first), jnp.int32(0), jnp.zeros(steps)), order
 
 
-@row_parallel(static=("stride",), donate=(1,))
 def _descend(
     split: Split,
     state: _State,
@@ -107,6 +107,10 @@ def _descend(
 
     with jax.default_matmul_precision("highest"):  # the optimiser's products too
         return jax.lax.fori_loop(first, last, step, state)
+
+
+_in_one_go = row_parallel(static=("stride",))(_descend)
+_in_place = row_parallel(static=("stride",), donate=(1,))(_descend)
 
 
 def rise_and_fall(peak: Any, steps: int) -> optax.Schedule:

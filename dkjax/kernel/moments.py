@@ -75,7 +75,7 @@ class Moments(NamedTuple):
             raise ValueError(f"expected rows of width {self.width}, but the batch has shape {batch.shape}")
         if mask is not None and mask.shape != batch.shape[:-1]:
             raise ValueError(f"a batch of shape {batch.shape} needs a mask of shape {batch.shape[:-1]}")
-        updated = added(split_of(batch), self, batch, mask)
+        updated = _update(split_of(batch), self, batch, mask)
         # JAX may still be reading a host array in place when its owner overwrites it.
         return jax.block_until_ready(updated) if isinstance(batch, np.ndarray) else updated
 
@@ -121,7 +121,6 @@ def _tiles(width: int) -> list[tuple[slice, slice]]:
     return list(combinations_with_replacement([slice(*pair) for pair in pairwise(edges)], 2))
 
 
-@row_parallel()
 def added(split: Split, moments: Moments, batch: Array, mask: Array | None) -> Moments:
     """`Moments.update` without its checks."""
     rows = batch.reshape(-1, moments.width)
@@ -129,6 +128,9 @@ def added(split: Split, moments: Moments, batch: Array, mask: Array | None) -> M
     if split is None:
         return _in_chunks(moments, rows, weights)
     return moments.merge(on_shards(split, _pooled, jax.tree.map(jnp.zeros_like, moments), (rows, weights)))
+
+
+_update = row_parallel()(added)
 
 
 def _in_chunks(moments: Moments, rows: Array, weights: Array) -> Moments:

@@ -2,30 +2,12 @@
 
 import jax
 import numpy as np
-import torch
+import torch  # noqa: F401  (before any clock starts)
 
 import dkjax as dk
+from experiments.benchmarks.peers import with_hooks
 from experiments.benchmarks.shrink import train
 from experiments.harness import Results, load_split, parser, show, standardised, timed
-
-
-def with_hooks(network, x):
-    modules, sums = [], {}
-    for weight, bias in network.layers:
-        layer = torch.nn.Linear(*weight.shape)
-        layer.weight.data, layer.bias.data = torch.tensor(np.array(weight).T.copy()), torch.tensor(np.array(bias))
-        modules += [layer, torch.nn.ReLU()]
-
-    def hook(layer, inputs):
-        a = inputs[0].double()
-        sums[layer] = sums.get(layer, 0) + a.T @ a
-
-    for layer in modules[2::2]:
-        layer.register_forward_pre_hook(hook)
-    with torch.inference_mode():
-        for batch in torch.from_numpy(x).split(4096):
-            torch.nn.Sequential(*modules[:-1])(batch)
-    return [torch.linalg.eigvalsh(total) for total in sums.values()]
 
 
 def with_dkjax(network, x):

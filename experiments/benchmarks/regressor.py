@@ -1,22 +1,17 @@
 """The default Regressor against a grid search over MLPRegressor, a 3 x 256 network and simpler sizings."""
 
 import os
-import warnings
 
 import jax
 import numpy as np
 import pandas as pd
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.model_selection import GridSearchCV, KFold
-from sklearn.neural_network import MLPRegressor
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import dkjax as dk
 from dkjax.network.layers import count_parameters
 from dkjax.workflows.folds import Fold, predictions
 from dkjax.workflows.sizing import Trainer
+from experiments.benchmarks import peers
 from experiments.harness import Results, load_split, mean_and_error, parser, rmse, show, timed
 
 SPLITS = {"concrete": 20, "energy": 20, "yacht": 20, "kin8nm": 3}
@@ -31,16 +26,7 @@ def default(data, seed, steps):
 
 def grid_search(data, seed, steps):
     x, y, x_test, y_test = data
-    grid = {
-        "hidden_layer_sizes": [(50,), (100,), (64, 64)],
-        "alpha": [1e-3, 3e-2, 1.0],
-        "solver": ["adam", "lbfgs"],
-    }
-    folds = KFold(3, shuffle=True, random_state=seed)
-    search = GridSearchCV(MLPRegressor(max_iter=steps or 2000, random_state=seed), grid, cv=folds, n_jobs=-1)
-    model = TransformedTargetRegressor(make_pipeline(StandardScaler(), search), transformer=StandardScaler())
-    with warnings.catch_warnings(action="ignore"):
-        _, seconds = timed(model.fit, x, y)
+    model, seconds = timed(peers.fitted, peers.grid_search(seed, steps or 2000), x, y)
     return {"rmse": rmse(model.predict(x_test), y_test), "seconds": seconds}
 
 

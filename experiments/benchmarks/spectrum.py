@@ -1,13 +1,10 @@
-"""The debiased degree of freedom against the plug-in value, and one pass against float64 accumulation."""
+"""The debiased degree of freedom against the plug-in value."""
 
-from functools import partial
-
-import jax
 import numpy as np
 from scipy.optimize import brentq
 
 import dkjax as dk
-from experiments.harness import Results, parser, show, timed, warm_seconds
+from experiments.harness import Results, parser, show
 
 
 def accuracy(seed, quick):
@@ -34,43 +31,9 @@ def accuracy(seed, quick):
     return {"N / n": truths / n} | errors
 
 
-def numpy_pass(batches):
-    total = 0
-    for batch in batches:
-        batch = batch.astype(np.float64)
-        total += batch.T @ batch
-    return np.linalg.eigvalsh(total)
-
-
-def torch_pass(batches):
-    import torch
-
-    total = 0
-    for batch in batches:
-        batch = torch.from_numpy(batch).double()
-        total += batch.T @ batch
-    return torch.linalg.eigvalsh(total)
-
-
-def dkjax_pass(batches):
-    return dk.spectrum(batches).eigenvalues
-
-
-def speed(seed, quick):
-    shape = (2, 4096, 64) if quick else (32, 4096, 1024)
-    batches = list(np.maximum(np.random.default_rng(seed).standard_normal(shape, np.float32), 0))
-    jax.clear_caches()
-    seconds = {"dkjax, cold": timed(dkjax_pass, batches)[1]}
-    for name, run in {"dkjax": dkjax_pass, "NumPy": numpy_pass, "PyTorch": torch_pass}.items():
-        seconds[name] = warm_seconds(partial(run, batches))
-    return [{"pass": name, "seconds": value, "ratio": value / seconds["dkjax"]} for name, value in seconds.items()]
-
-
 def main(argv=None):
     args = parser(__doc__).parse_args(argv)
     results = Results("spectrum", args)
-    print("131,072 rows of 1,024 units, to eigenvalues")
-    show(results.get("speed", speed, args.seed, args.quick))
     print("Root-mean-square error of N, in percent")
     show(results.get("accuracy", accuracy, args.seed, args.quick))
 
