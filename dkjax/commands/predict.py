@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
+import pyarrow.csv
 
 from dkjax.files.store import MODEL_FILE, load
 from dkjax.files.tables import ReadOptions, read_prediction_table
@@ -28,7 +28,9 @@ def predict_table(model: Path, path: Path, options: ReadOptions, level: float | 
     columns = {"prediction": regressor.predict(table).ravel()}
     if level is not None:
         columns["lower"], columns["upper"] = map(np.ravel, regressor.predict_interval(table, level))
-    pd.DataFrame(columns).to_csv(sys.stdout, index=False, lineterminator="\n")
+    sys.stdout.buffer.write(",".join(columns).encode() + b"\n")
+    pyarrow.csv.write_csv(pyarrow.table(columns), sys.stdout.buffer, pyarrow.csv.WriteOptions(include_header=False))
+    sys.stdout.flush()
     for name, strange in zip(kinds, regressor.unfamiliar(table).T, strict=True):
         _flag(name, strange, "lies outside the training range" if name in numeric else "is an unseen category")
         _flag(name, np.asarray(table[name].isna() & (name in numeric)), "is missing, and was read as the median")

@@ -9,10 +9,12 @@ from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
+import pyarrow.dataset
 
 from dkjax.files.delimited import TEXT, read_delimited
 from dkjax.files.headers import ROWS_SEARCHED, find_header, fold, tidy
 from dkjax.files.options import ReadOptions
+from dkjax.workflows.encoding import require_few_cells
 
 _MISSING = {"", "?", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "nat", "null", r"\n"}
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
@@ -78,6 +80,8 @@ def read_cells(path: Path, wanted: Sequence[str], options: ReadOptions) -> Cells
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
+    source = pyarrow.dataset.dataset(path)
+    require_few_cells(source.count_rows(), len(source.schema))
     table = pd.read_parquet(path)
     table = table.reset_index([name for name in table.index.names if name and name not in table.columns])
     table.columns = [tidy(str(name)) for name in table.columns]

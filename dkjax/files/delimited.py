@@ -12,8 +12,10 @@ import pyarrow as pa
 
 from dkjax.files.headers import ROWS_SEARCHED, filled_width, find_header
 from dkjax.files.options import ReadOptions
+from dkjax.workflows.encoding import require_few_cells
 
 TEXT = "string[pyarrow]"
+MAX_BYTES = 2 * 10**9
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _ALIGNED = " "
@@ -36,6 +38,7 @@ def read_delimited(path: Path, wanted: Sequence[str], options: ReadOptions) -> t
     while not lines[-1].strip():
         lines.pop()
 
+    require_few_cells(len(lines) - start, width)
     widest = max(len(row) for line, row in heads[separator].items() if line >= start)
     cells = _parse(lines, separator, start, max(widest, width))
     if width == 1:  # Here a blank line is how a missing value looks.
@@ -55,6 +58,10 @@ def read_delimited(path: Path, wanted: Sequence[str], options: ReadOptions) -> t
 
 
 def _decode(path: Path, encoding: str | None) -> str:
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(
+            f"The file is past the limit of {MAX_BYTES / 1e9:g} GB. Split it, or use a sample of its rows."
+        )
     data = path.read_bytes()
     try:
         text = str(data, encoding or _encoding_of(data)).removeprefix("\ufeff")

@@ -1,7 +1,8 @@
 """Numbers as people write them: either decimal mark, with or without thousands separators."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -29,22 +30,27 @@ class Numerals:
 
     column: Column
     text: pd.Series
-    fits: dict[str, pd.Series]
+    _fits: dict[str, pd.Series] = field(default_factory=dict)
 
     @classmethod
     def of(cls, column: Column) -> "Numerals":
-        text = column.text.loc[~column.text.isin(_NO_NUMBER)]
-        return cls(column, text, {mark: text.str.fullmatch(_pattern(mark)) for mark in _OTHER_MARK})
+        return cls(column, column.text.loc[~column.text.isin(_NO_NUMBER)])
 
-    @property
+    def fits(self, mark: str) -> pd.Series:
+        if mark not in self._fits:
+            self._fits[mark] = self.text.str.fullmatch(_pattern(mark))
+        return self._fits[mark]
+
+    @cached_property
     def words(self) -> pd.Series:
         """The cells that are not numbers under either mark."""
-        return self.text.loc[~(self.fits["."] | self.fits[","])]
+        return self.text.iloc[:0] if self.marks else self.text.loc[~(self.fits(".") | self.fits(","))]
 
-    @property
+    @cached_property
     def marks(self) -> list[str]:
-        """The decimal marks under which every cell is a number."""
-        return [mark for mark, fits in self.fits.items() if fits.all()]
+        """The decimal marks under which every cell is a number. The first cells mostly rule one out."""
+        likely = [mark for mark in _OTHER_MARK if self.text.head(100).str.fullmatch(_pattern(mark)).all()]
+        return [mark for mark in likely if self.fits(mark).all()]
 
 
 def usual_mark(columns: Iterable[Numerals], separator: str | None) -> str | None:
@@ -65,9 +71,9 @@ def to_numbers(numerals: Numerals, usual: str | None, options: ReadOptions, reme
             f"or pass --missing {words.iloc[0][:60]!r} if it means a missing value.{remedy}"
         )
     mark = options.decimal or _decimal_mark(numerals, usual)
-    if not numerals.fits[mark].all():
+    if not numerals.fits(mark).all():
         raise ValueError(
-            f"{column.cell(numerals.fits[mark].idxmin())} is not a number with {mark!r} as the decimal mark. "
+            f"{column.cell(numerals.fits(mark).idxmin())} is not a number with {mark!r} as the decimal mark. "
             "Write the whole column one way, and name its mark with --decimal."
         )
     numbers = column.stored.fillna(_parse(numerals.text, mark))
@@ -80,7 +86,7 @@ def to_numbers(numerals: Numerals, usual: str | None, options: ReadOptions, reme
 
 def _decimal_mark(numerals: Numerals, usual: str | None) -> str:
     if len(numerals.marks) < 2:
-        return max(numerals.fits, key=lambda mark: numerals.fits[mark].sum())
+        return max(numerals.marks or _OTHER_MARK, key=lambda mark: numerals.fits(mark).sum())
     unclear = numerals.text.loc[numerals.text.str.fullmatch(_EITHER_WAY)]
     # Other columns can confirm a decimal mark, but are too weak a reason to multiply by a thousand.
     if usual:

@@ -90,8 +90,9 @@ def read_prediction_table(
     with _naming(path):
         cells = _read_rows(path, wanted, options)
         columns = dict(zip(wanted, map(cells.column, find_columns(cells.names, wanted)), strict=True))
-        mark = usual_mark(map(Numerals.of, cells.columns), cells.separator)
-        numbers = {name: to_numbers(Numerals.of(columns[name]), mark, options) for name in numeric}
+        numerals = list(map(Numerals.of, cells.columns))
+        mark, by_name = usual_mark(numerals, cells.separator), dict(zip(cells.names, numerals, strict=True))
+        numbers = {name: to_numbers(by_name[columns[name].name], mark, options) for name in numeric}
         labels = {name: to_labels(columns[name]) for name in categorical}
     return pd.DataFrame(numbers | labels, cells.is_blank.index).reset_index(drop=True)
 

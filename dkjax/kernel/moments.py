@@ -1,7 +1,6 @@
 """Streaming second moments that stay on the device in float32 and are read once in float64."""
 
 from collections.abc import Callable
-from itertools import combinations_with_replacement, pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -48,7 +47,7 @@ class Moments(NamedTuple):
 
     rows: Sum
     mean: Sum
-    scatter: tuple[Sum, ...]
+    scatter: Sum
 
     @staticmethod
     def zeros(width: int) -> "Moments":
@@ -57,8 +56,8 @@ class Moments(NamedTuple):
         def zero(*shape: int) -> Sum:
             return Sum(*jax.device_put([np.zeros(shape, np.float32), np.zeros(shape, np.float32)]))
 
-        tiles = (zero(i.stop - i.start, j.stop - j.start) for i, j in _tiles(width))
-        return Moments(zero(), zero(width), tuple(tiles))
+        bands, size = _bands(width)
+        return Moments(zero(), zero(width), zero(bands * (bands + 1) // 2, size, size))
 
     @property
     def width(self) -> int:
@@ -86,22 +85,20 @@ class Moments(NamedTuple):
         mine, theirs = self.rows.high + self.rows.low, other.rows.high + other.rows.low
         share = theirs / jnp.where(theirs > 0, mine + theirs, 1)
         gap = (other.mean.high - self.mean.high) + (other.mean.low - self.mean.low)
-        scatter = (
-            left.plus(right.high + jnp.outer(mine * share * gap[i], gap[j]), right.low)
-            for (i, j), left, right in zip(_tiles(self.width), self.scatter, other.scatter, strict=True)
-        )
-        return Moments(self.rows.plus(*other.rows), self.mean.plus(share * gap), tuple(scatter))
+        scatter = self.scatter.plus(other.scatter.high + _outer(mine * share, gap), other.scatter.low)
+        return Moments(self.rows.plus(*other.rows), self.mean.plus(share * gap), scatter)
 
     def finalize(self) -> tuple[float, np.ndarray, np.ndarray]:
         """The count, mean and covariance (divided by the count), on the host in float64."""
         rows = float(self.rows.float64())
         if rows == 0:
             raise ValueError("there are no rows: the data is empty or wholly masked")
-        covariance = np.empty((self.width, self.width))
-        for (i, j), tile in zip(_tiles(self.width), self.scatter, strict=True):
-            values = tile.float64() / rows
-            covariance[i, j], covariance[j, i] = values, values.T
-        return rows, self.mean.float64(), covariance
+        (bands, size), tiles = _bands(self.width), jax.device_get(self.scatter)
+        covariance = np.empty((bands, size, bands, size))
+        for i, j, *tile in zip(*np.triu_indices(bands), *tiles, strict=True):
+            values = Sum(*tile).float64() / rows
+            covariance[i, :, j], covariance[j, :, i] = values, values.T
+        return rows, self.mean.float64(), covariance.reshape(bands * size, -1)[: self.width, : self.width]
 
 
 def as_array(values: Any) -> Any:
@@ -115,10 +112,24 @@ def as_array(values: Any) -> Any:
     return array
 
 
-def _tiles(width: int) -> list[tuple[slice, slice]]:
-    bands = min(max(width // 256, 1), 4)
-    edges = [width * band // bands for band in range(bands + 1)]
-    return list(combinations_with_replacement([slice(*pair) for pair in pairwise(edges)], 2))
+def _bands(width: int) -> tuple[int, int]:
+    """How many bands the units fall into, and their size. Narrower ones would slow the products down."""
+    bands = min(max(width // 112, 1), 8)
+    return bands, -(-width // bands)
+
+
+def _banded(values: Array) -> list[Array]:
+    """The last axis cut into bands, of which the last is filled up with zeros."""
+    bands, size = _bands(values.shape[-1])
+    padding = [(0, 0)] * (values.ndim - 1) + [(0, bands * size - values.shape[-1])]
+    return jnp.split(jnp.pad(values, padding), bands, axis=-1)
+
+
+def _outer(scale: Array, vector: Array) -> Array:
+    """The tiles of `scale * outer(vector, vector)`."""
+    bands = jnp.stack(_banded(vector))
+    i, j = np.triu_indices(len(bands))
+    return scale * bands[i, :, None] * bands[j, None, :]
 
 
 def added(split: Split, moments: Moments, batch: Array, mask: Array | None) -> Moments:
@@ -141,12 +152,10 @@ def _in_chunks(moments: Moments, rows: Array, weights: Array) -> Moments:
 def _of_rows(rows: Array, weights: Array) -> Moments:
     a, count = jnp.where(weights[:, None] > 0, rows.astype(jnp.float32), 0), jnp.sum(weights)
     mean = jnp.matmul(weights, a, precision="highest") / jnp.where(count > 0, count, 1)
-
-    def centred(band: slice) -> Array:
-        return (a[:, band] - mean[None, band]) * jnp.sqrt(weights)[:, None]
-
-    tiles = (jnp.matmul(centred(i).T, centred(j), precision="highest") for i, j in _tiles(a.shape[1]))
-    return Moments(Sum.of(count), Sum.of(mean), tuple(map(Sum.of, tiles)))
+    bands = _banded((a - mean[None]) * jnp.sqrt(weights)[:, None])
+    pairs = zip(*np.triu_indices(len(bands)), strict=True)
+    tiles = jnp.stack([jnp.matmul(bands[i].T, bands[j], precision="highest") for i, j in pairs])
+    return Moments(Sum.of(count), Sum.of(mean), Sum.of(tiles))
 
 
 def _pooled(total: Callable[[Any], Any], empty: Moments, shard: tuple[Array, Array]) -> Moments:
@@ -156,6 +165,5 @@ def _pooled(total: Callable[[Any], Any], empty: Moments, shard: tuple[Array, Arr
     share = rows / jnp.where(rows > 0, total(rows), 1)
     mean = total(share * own.mean.high)
     gap = (own.mean.high - mean) + own.mean.low
-    tiles = zip(_tiles(own.width), own.scatter, strict=True)
-    scatter = total([tile.high + (tile.low + jnp.outer(rows * gap[i], gap[j])) for (i, j), tile in tiles])
-    return Moments(total(own.rows), Sum(mean, total(share * gap)), tuple(map(Sum.of, scatter)))
+    scatter = total(own.scatter.high + (own.scatter.low + _outer(rows, gap)))
+    return Moments(total(own.rows), Sum(mean, total(share * gap)), Sum.of(scatter))

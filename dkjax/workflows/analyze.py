@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from dkjax.estimators.progress import Progress, silent
+from dkjax.kernel.moments import CHUNK_ROWS
 from dkjax.kernel.spectrum import DofRange, Spectrum
 from dkjax.models.plain import from_network
 from dkjax.models.protocol import READS_INPUT, Params, Runner
@@ -97,7 +98,7 @@ def analyze(
     parts = stream_rows(data, mask)
     first = next(parts)
     adapted = adapt(model, first, variables, call, layers)
-    size = footprint(adapted, first).batch_size
+    size = footprint(adapted, first).batch_size(most=CHUNK_ROWS)
     params = jax.device_put(adapted.params)
     # The canonical scale of one layer depends on all the later ones.
     names = from_network(model).layers if isinstance(model, Network) else adapted.layers
@@ -106,7 +107,7 @@ def analyze(
         for index, (batch, used) in enumerate(rows.batches(size)):
             progress("measuring spectra", index * size / len(rows))
             for name, (values, counted) in _read(adapted.run, names, params, batch, used).items():
-                streams[name].add(values, counted)
+                streams[name].add(values, counted, padding=max((index + 1) * size - len(rows), 0))
     spectra = {name: streams.pop(name).finish() for name in names}
     if isinstance(model, Network):
         spectra = _canonical(model, spectra)

@@ -19,6 +19,8 @@ from dkjax.models.protocol import Block, Params, narrow
 from dkjax.workflows.passes import Comparison, Error, Finalized, Passes
 from dkjax.workflows.rows import Rows
 
+SURVEY_WORK = 1.2e12  # multiply-adds; a model that needs more has its sensitivities measured on fewer rows
+
 
 class Cut(NamedTuple):
     """Parameters at the original shapes, and the units of each block that they still use."""
@@ -36,12 +38,13 @@ class Cutter:
     def __init__(self, passes: Passes, rows: Rows, progress: Progress = silent) -> None:
         self.passes, self.rows, self.progress = passes, rows, progress
         self.model, self.blocks = passes.model, passes.model.blocks
+        self._surveyed = rows[: max(int(SURVEY_WORK / passes.footprint.work), len(rows) // 3)]
 
     @cached_property
     def _survey(self) -> dict[str, tuple[Regression, np.ndarray]]:
         """Each block's regression in the original model, and how much the output minds its errors."""
         self.progress("measuring sensitivities", 0)
-        slopes, survey = self.passes.slopes(None, self.rows), {}
+        slopes, survey = self.passes.slopes(None, self._surveyed), {}
         for block in self.blocks:
             (mean, covariance), hessian = slopes.pop(block.name)
             weight, bias = _affine(self.model.params, block)
@@ -65,7 +68,7 @@ class Cutter:
                 continue
             problem, hessian = self._survey[block.name]
             self.progress("choosing units", index / len(self.blocks))
-            if not untouched:
+            if not untouched or len(self._surveyed) < len(self.rows):
                 moments = self.passes.targets(params, block.name, self.rows)
                 problem = _regression(moments, _affine(params, block)[0], block)
             kept[block.name] = np.sort(rank_units(problem, hessian, down_to=width).order[:width])

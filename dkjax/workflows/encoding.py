@@ -1,14 +1,14 @@
 """Turning a table's columns into standardised network inputs, and predictions back into the target's units."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 MAX_INPUTS = 10_000
+MAX_CELLS = 250_000_000
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,8 @@ class Scaling:
 
     @staticmethod
     def of(values: np.ndarray) -> "Scaling":
-        scaler: Any = StandardScaler().fit(values)
-        return Scaling(
-            scaler.mean_, np.where(np.ptp(values, axis=0) > 1e-12 * np.abs(scaler.mean_), np.sqrt(scaler.var_), 0)
-        )
+        centre = values.mean(axis=0)
+        return Scaling(centre, np.where(np.ptp(values, axis=0) > 1e-12 * np.abs(centre), values.std(axis=0), 0))
 
     @property
     def log_volume(self) -> float:
@@ -51,34 +49,63 @@ class Encoding:
     @staticmethod
     def of(table: pd.DataFrame, training: Any = slice(None)) -> "Encoding":
         """Learn from the `training` rows. A category that they lack gets an input that is always 0."""
-        categories = [None if _is_numeric(column) else sorted(set(_labels(column))) for _, column in table.items()]
+        categories = [
+            None if _is_numeric(column) else sorted(set(_labels(column)[1])) for _, column in table.items()
+        ]
         inputs = sum(1 if known is None else len(known) for known in categories)
         if inputs > MAX_INPUTS:
-            raise ValueError(f"the columns make {inputs:,} inputs, past the limit of {MAX_INPUTS:,}")
-        table = table.iloc[training]
-        numbers = _numbers(table, categories)
-        imputer: Any = SimpleImputer(strategy="median", keep_empty_features=True).fit(numbers)
-        filled = np.where(np.isnan(numbers), imputer.statistics_, numbers)
-        raw = _inputs(table, categories, filled)
-        scaling = Scaling.of(raw)
-        # Standardising a rare category's indicator would make it huge.
-        indicators = np.arange(raw.shape[1]) >= categories.count(None)
-        scaling.spread[indicators] = np.sign(scaling.spread[indicators]) / 2
-        return Encoding(categories, filled.min(axis=0), filled.max(axis=0), imputer.statistics_, scaling)
+            raise ValueError(f"the columns make {inputs:,} inputs, past the limit of {MAX_INPUTS:,}; drop some")
+        require_few_cells(len(table), inputs)
+        (low, high, median), numbers, indicators = np.zeros((3, len(categories))), [], []
+        for index, ((_, column), known) in enumerate(zip(table.items(), categories, strict=True)):
+            if known is None:
+                values = _numbers(column)[training]
+                median[index] = 0 if np.isnan(values).all() else np.nanmedian(values)
+                values = np.nan_to_num(values, nan=median[index])
+                low[index], high[index] = values.min(), values.max()
+                numbers.append(astuple(Scaling.of(values[:, None])))
+            else:
+                codes = _codes(column, known)[training]
+                shares = np.bincount(codes, minlength=len(known)) / len(codes)
+                # Standardising a rare category's indicator would make it huge.
+                indicators.append((shares, ((shares > 0) & (shares < 1)) / 2))
+        return Encoding(categories, low, high, median, Scaling(*np.hstack([*numbers, *indicators])))
 
     def encode(self, table: pd.DataFrame) -> np.ndarray:
-        numbers = _numbers(table, self.categories)
-        filled = np.where(np.isnan(numbers), self.median, numbers)
-        return self.scaling.standardise(_inputs(table, self.categories, filled))
+        """The numeric columns, then one indicator for each category. Only one column is in float64 at a time."""
+        inputs = np.empty((len(self.scaling.centre), len(table)), np.float32)
+        for row, values, *scaling in zip(inputs, self._raw(table), *astuple(self.scaling), strict=True):
+            row[:] = Scaling(*scaling).standardise(values)
+        return inputs.T
 
     def unfamiliar(self, table: pd.DataFrame) -> np.ndarray:
         """For each cell, whether it lies outside the training range or names an unseen category."""
-        numbers = _numbers(table, self.categories)
-        strange = (numbers < self.low) | (numbers > self.high)
-        for index, known in enumerate(self.categories):
+
+        def strange(column: pd.Series, known: list[str] | None, low: float, high: float) -> np.ndarray:
+            return (
+                (_numbers(column) < low) | (_numbers(column) > high) if known is None else _codes(column, known) < 0
+            )
+
+        columns = (column for _, column in table.items())
+        return np.transpose(list(map(strange, columns, self.categories, self.low, self.high)))
+
+    def _raw(self, table: pd.DataFrame) -> Iterator[np.ndarray]:
+        columns = list(zip((column for _, column in table.items()), self.categories, self.median, strict=True))
+        for column, known, median in columns:
+            if known is None:
+                yield np.where(np.isnan(values := _numbers(column)), median, values)
+        for column, known, _ in columns:
             if known is not None:
-                strange[:, index] = ~np.isin(_labels(table.iloc[:, index]), known)
-        return strange
+                codes = _codes(column, known)
+                yield from (codes == code for code in range(len(known)))
+
+
+def require_few_cells(rows: int, columns: int) -> None:
+    if rows * columns > MAX_CELLS:
+        raise ValueError(
+            f"{rows:,} rows of {columns:,} values are past the limit of {MAX_CELLS:,} cells; "
+            "take fewer rows at a time, or fewer columns and categories"
+        )
 
 
 def typed(table: pd.DataFrame) -> pd.DataFrame:
@@ -119,31 +146,21 @@ def _is_numeric(column: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(column)
 
 
-def _labels(column: pd.Series) -> np.ndarray:
-    """A column of categories as text, in which a missing value is the empty category."""
-    codes, values = pd.factorize(column)
+def _labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each row's place in a list of the column's values as text, in which a missing value is the empty category."""
+    places, values = pd.factorize(column, use_na_sentinel=False)
     # One missing value turns pandas' integer codes into floats; 1.0 must stay the category 1.
-    names = [str(int(value) if isinstance(value, float) and value.is_integer() else value) for value in values]
-    return np.array([*names, ""], object)[codes]
+    whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
+    return places, ["" if missing else str(value) for value, missing in zip(whole, pd.isna(values), strict=True)]
 
 
-def _numbers(table: pd.DataFrame, categories: list[list[str] | None]) -> np.ndarray:
-    """The table as floats, with 0 in place of categories."""
-    numbers = np.zeros(table.shape)
-    for index, (name, column) in enumerate(table.items()):
-        if categories[index] is None:
-            if not _is_numeric(column):
-                raise ValueError(f"column {name!r} held numbers when the model was fitted, but not now")
-            numbers[:, index] = column.to_numpy(float, na_value=np.nan)
-    return numbers
+def _codes(column: pd.Series, known: list[str]) -> np.ndarray:
+    """Each row's place among the `known` categories, or -1."""
+    places, labels = _labels(column)
+    return pd.Index(known).get_indexer(pd.Index(labels))[places]
 
 
-def _inputs(table: pd.DataFrame, categories: list[list[str] | None], numbers: np.ndarray) -> np.ndarray:
-    """The numeric columns, then one indicator for each category."""
-    parts = [numbers[:, [known is None for known in categories]]]
-    for index, known in enumerate(categories):
-        if known is not None:
-            encoder: Any = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
-            encoder.fit(np.array(known, object)[:, None])
-            parts.append(encoder.transform(_labels(table.iloc[:, index])[:, None]))
-    return np.hstack(parts)
+def _numbers(column: pd.Series) -> np.ndarray:
+    if not _is_numeric(column):
+        raise ValueError(f"column {column.name!r} held numbers when the model was fitted, but not now")
+    return column.to_numpy(float, na_value=np.nan)

@@ -32,7 +32,7 @@ class Fold(NamedTuple):
         encoding, target = Encoding.of(table, training), Scaling.of(y[training])
         missing = max(2 ** int(np.ceil(np.log2(len(y)))), 128) - len(y)
         x, y = (np.pad(a, [(0, missing), (0, 0)]) for a in (encoding.encode(table), target.standardise(y)))
-        return Fold(x, y, np.pad(training, (0, missing)), held_out, encoding, target)
+        return Fold(np.ascontiguousarray(x), y, np.pad(training, (0, missing)), held_out, encoding, target)
 
     @property
     def held_out_rows(self) -> tuple[np.ndarray, np.ndarray]:

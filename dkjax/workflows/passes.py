@@ -37,7 +37,7 @@ class Passes:
         self.model, self.loss = model, loss
         self.original = jax.device_put(model.params)
         self.footprint = footprint(model, rows)
-        self._size = self.footprint.batch_size
+        self._size = self.footprint.batch_size(most=1024)
         self._key = jax.random.key(seed)
         self._unit = 1.0
         if loss == "rms":  # gradients are squared, and would overflow for an output in very large units

@@ -139,10 +139,9 @@ class Footprint(NamedTuple):
     positions: int
     """Rows in its output."""
 
-    @property
-    def batch_size(self) -> int:
+    def batch_size(self, most: int) -> int:
         """A power of two of examples whose activations fit in `BATCH_VALUES`."""
-        return 2 ** int(np.clip(np.log2(BATCH_VALUES / self.values), 0, 10))
+        return 2 ** int(np.log2(np.clip(BATCH_VALUES / self.values, 1, most)))
 
 
 def footprint(model: Model, rows: Rows) -> Footprint:

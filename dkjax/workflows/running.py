@@ -12,6 +12,7 @@ import numpy as np
 from dkjax.network.devices import paced
 
 T = TypeVar("T")
+FEW_CHUNKS = 8  # too few to repay starting threads
 _worker = threading.local()
 
 
@@ -65,8 +66,13 @@ def in_chunks(function: Callable[..., Any], *columns: np.ndarray, size: int = 10
     if rows == 0:
         raise ValueError("there are no rows to predict")
 
-    def chunk(column: np.ndarray, start: int) -> np.ndarray:
-        return column.take(np.arange(start, start + size), axis=0, mode="clip")
+    def part(start: int) -> Any:
+        index = slice(start, start + size) if start + size <= rows else np.arange(start, start + size) % rows
+        return function(*(column[index] for column in columns))
 
-    parts = paced(function(*(chunk(column, start) for column in columns)) for start in range(0, rows, size))
-    return np.concatenate(jax.device_get(list(parts)))[:rows]
+    starts = range(0, rows, size)
+    if has_accelerator() or len(starts) < FEW_CHUNKS:
+        parts = jax.device_get(list(paced(map(part, starts))))
+    else:
+        parts = in_threads(lambda start: np.asarray(part(start)), starts)
+    return np.concatenate(parts)[:rows]

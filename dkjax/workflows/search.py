@@ -19,7 +19,7 @@ MAX_REFIT_ROWS = 32_768
 TUNING_ROWS = 131_072
 TUNING_STEPS = 3000
 # Multiply-adds of the original's forward pass: the defaults shorten for a model so large that they exceed these.
-TUNING_WORK, CORRECTING_WORK = 1.6e13, 2e12
+TUNING_WORK, CORRECTING_WORK = 8e12, 2e12
 
 
 class Candidate(NamedTuple):

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array
-from sklearn.linear_model import RidgeCV
 
 from dkjax.estimators.erm import fit_erm
 from dkjax.estimators.progress import Progress
@@ -19,6 +18,7 @@ from dkjax.network.rescaling import balanced
 from dkjax.workflows.analyze import Analysis, analyze
 from dkjax.workflows.cutting import Cutter
 from dkjax.workflows.folds import Fold, Folds
+from dkjax.workflows.linear import linear_residuals
 from dkjax.workflows.passes import Passes
 from dkjax.workflows.records import Tabular
 from dkjax.workflows.rows import collect_rows
@@ -186,7 +186,7 @@ def describe(
     notes: Sequence[str],
 ) -> Sizing:
     """`residuals` holds each reporting fold with the wide and the small network's residuals on it."""
-    in_units = [np.stack([*misses, _linear_residuals(fold)]) * fold.target.spread for fold, *misses in residuals]
+    in_units = [np.stack([*misses, linear_residuals(fold)]) * fold.target.spread for fold, *misses in residuals]
     misses = dict(zip(("wide", "small", "linear"), np.concatenate(in_units, axis=1), strict=True))
     observed = np.vstack([fold.target.restore(fold.y[fold.held_out]) for fold, *_ in residuals])
     errors = {name: float(np.sqrt(np.mean(miss**2))) for name, miss in misses.items()}
@@ -275,10 +275,3 @@ def _first_on_path(wides: list[Wide], progress: Progress) -> Choice:
         if matches(in_threads(lambda pair: Wide.retrained(*pair), zip(wides, networks, strict=True))):
             return choice(lam, retrain=True)
     return choice(notes=("No narrower network matched the wide one on the choosing rows, so it was kept.",))
-
-
-def _linear_residuals(fold: Fold) -> np.ndarray:
-    rows = np.flatnonzero(fold.training)
-    x, y = fold.x.astype(float), fold.y.astype(float)
-    linear = RidgeCV(alphas=np.logspace(-4, 4, 17)).fit(x[rows], y[rows])
-    return y[fold.held_out] - linear.predict(x[fold.held_out]).reshape(len(fold.held_out), -1)

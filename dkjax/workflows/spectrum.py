@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import repeat, zip_longest
 from typing import Any, NamedTuple
 
@@ -91,12 +92,12 @@ class SpectrumStream:
         self.name = name
         self._tally: _Tally | None = None
         self._first_shape: tuple[int, ...] = ()
-        self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
         self._waiting_rows = 0
         self._reservoir = _Reservoir()
         self._chunk_starts: list[int] = []
 
-    def add(self, batch: Any, mask: Any = None) -> None:
+    def add(self, batch: Any, mask: Any = None, padding: int = 0) -> None:
+        """The last `padding` sequences are masked copies, which must not take the sample's room."""
         batch = as_array(batch)
         if batch.ndim < 2 or batch.shape[-1] == 0:
             raise ValueError(f"{self.name} must have shape (..., rows, width), not {batch.shape}")
@@ -108,7 +109,7 @@ class SpectrumStream:
             raise ValueError(f"{self.name} changed from {width} units to {batch.shape[-1]} between batches")
         if mask.size == 0:
             return
-        self._reservoir.announce(len(batch), math.prod(batch.shape[1:-1]))
+        self._reservoir.announce(len(batch) - padding, padding, math.prod(batch.shape[1:-1]))
         if isinstance(batch, jax.Array) and self._goes_straight_in(batch):
             self._flush()
             self._send(batch, mask, mask.size)
@@ -142,29 +143,29 @@ class SpectrumStream:
         worth_regrouping = on_host(batch) and not 256 <= math.prod(batch.shape[:-1]) <= 16 * CHUNK_ROWS
         return not batch.is_fully_addressable or (batch.shape == self._first_shape and not worth_regrouping)
 
+    @cached_property
+    def _chunk(self) -> tuple[np.ndarray, np.ndarray]:
+        """Room for one chunk's rows and mask. JAX reads memory in place if it starts at a multiple of 64 bytes."""
+        memory = np.zeros(CHUNK_ROWS * self._first_shape[-1] + 16, np.float32)
+        rows = memory[-memory.ctypes.data % 64 // 4 :][: len(memory) - 16].reshape(CHUNK_ROWS, -1)
+        return rows, np.zeros(CHUNK_ROWS, bool)
+
     def _gather(self, rows: np.ndarray, mask: np.ndarray) -> None:
-        start = 0
-        while start < len(rows):
-            piece = slice(start, start + CHUNK_ROWS - self._waiting_rows)
-            whole = len(rows[piece]) == CHUNK_ROWS
-            # A piece that has to wait is copied, since its owner may reuse the memory for the next batch.
-            self._waiting.append((rows[piece].astype(np.float32, copy=not whole), mask[piece]))
-            self._waiting_rows += len(mask[piece])
-            start = piece.stop
+        while len(rows):
+            count = min(CHUNK_ROWS - self._waiting_rows, len(rows))
+            for room, values in zip(self._chunk, (rows, mask), strict=True):
+                room[self._waiting_rows :][:count] = values[:count]
+            rows, mask, self._waiting_rows = rows[count:], mask[count:], self._waiting_rows + count
             if self._waiting_rows == CHUNK_ROWS:
                 self._flush()
 
     def _flush(self) -> None:
-        if not self._waiting:
-            return
-        if missing := CHUNK_ROWS - self._waiting_rows:
-            width = self._waiting[0][0].shape[1]
-            self._waiting.append((np.zeros((missing, width), np.float32), np.zeros(missing, bool)))
-        pieces = zip(*self._waiting, strict=True)
-        rows, mask = self._waiting[0] if len(self._waiting) == 1 else map(np.concatenate, pieces)
-        self._send(rows, mask, self._waiting_rows)
-        jax.block_until_ready(self._tally)  # the device may be reading the caller's memory
-        self._waiting, self._waiting_rows = [], 0
+        if self._waiting_rows:
+            rows, mask = self._chunk
+            mask[self._waiting_rows :] = False
+            self._send(rows, mask, self._waiting_rows)
+            jax.block_until_ready(self._tally)  # the device may still be reading the chunk
+            self._waiting_rows = 0
 
     def _send(self, batch: Any, mask: Any, rows: int) -> None:
         self._chunk_starts.append(self._reservoir.seen)
@@ -178,13 +179,15 @@ class _Reservoir:
     """Decides on the host which rows the device keeps: those of the sequences with the lowest random rank."""
 
     def __init__(self) -> None:
-        self.seen = 0
+        self.seen = self._eligible = 0
         self._random = np.random.default_rng(0)
         self._announced = np.empty(0)
         self._ranks = np.full(SAMPLE_ROWS, np.inf)
 
-    def announce(self, sequences: int, length: int) -> None:
-        self._announced = np.append(self._announced, np.repeat(self._random.random(sequences), length))
+    def announce(self, sequences: int, padding: int, length: int) -> None:
+        ranks = np.append(self._random.random(sequences), np.full(padding, np.inf))
+        self._announced = np.append(self._announced, np.repeat(ranks, length))
+        self._eligible += sequences * length
 
     def offer(self, rows: int) -> np.ndarray:
         """For each slot of the sample, which of the next `rows` rows takes it, or -1."""
@@ -201,4 +204,4 @@ class _Reservoir:
     def collect(self, rows: np.ndarray) -> RowSample:
         filled = np.isfinite(self._ranks)
         _, sequences = np.unique(self._ranks[filled], return_inverse=True)
-        return RowSample(rows[filled], sequences, filled.sum() / max(self.seen, 1))
+        return RowSample(rows[filled], sequences, filled.sum() / max(self._eligible, 1))

@@ -68,7 +68,7 @@ def csv(folder, rows):
 
 def command(module, *arguments):
     start = ["-c", "from dkjax.commands.main import main; main()"] if module is dk else ["-m", module.__name__]
-    return partial(subprocess.run, [sys.executable, *start, *arguments], check=True, stdout=subprocess.DEVNULL)
+    return partial(subprocess.run, [sys.executable, *start, *arguments], check=True, capture_output=True)
 
 
 def spectrum(folder, scale):
