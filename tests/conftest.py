@@ -15,6 +15,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def command_cache(tmp_path_factory):
+    """Keeps the commands that tests start out of the user's own cache."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder := tmp_path_factory.mktemp("compiled"))
+    return folder
+
+
 @pytest.fixture
 def random():
     return np.random.default_rng(0)

@@ -98,3 +98,16 @@ def test_spectrum_reads_saved_activations(suffix, tmp_path, random, capsys):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(ValueError, match="cannot read"):
         print_spectra(path, 1e-4)
+
+
+def test_a_second_run_compiles_nothing(tmp_path, random, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("JAX_EXPLAIN_CACHE_MISSES", "1")
+    runs = []
+    for rows in (50, 70):
+        np.save(tmp_path / "a.npy", random.standard_normal((rows, 5)))
+        runs.append(dkjax("spectrum", tmp_path / "a.npy"))
+    assert [(run.returncode, "PERSISTENT COMPILATION CACHE MISS" in run.stderr) for run in runs] == [
+        (0, True),
+        (0, False),
+    ]

@@ -116,7 +116,7 @@ def _keep_compiled_programs() -> None:
     """Turn on JAX's persistent cache, unless the user's own JAX settings say otherwise."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("dkjax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**27))
+    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**25))  # JAX lists the folder at every write
 
 
 def main() -> None:

@@ -11,6 +11,8 @@ from jaxtyping import Array
 from dkjax.network.devices import Split, fold_rows, on_shards, row_parallel, split_of
 
 CHUNK_ROWS = 4096
+MAX_WIDTH = 16_384
+MAX_JOINT_WIDTH = 2 * MAX_WIDTH  # a layer's inputs beside its outputs
 
 
 class Sum(NamedTuple):
@@ -52,6 +54,8 @@ class Moments(NamedTuple):
     @staticmethod
     def zeros(width: int) -> "Moments":
         """The moments of no rows."""
+        if not 0 < width <= MAX_JOINT_WIDTH:
+            raise ValueError(f"width must be 1 to {MAX_JOINT_WIDTH:,}, not {width:,}; take a subset of the units")
 
         def zero(*shape: int) -> Sum:
             return Sum(*jax.device_put([np.zeros(shape, np.float32), np.zeros(shape, np.float32)]))

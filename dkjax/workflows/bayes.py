@@ -10,7 +10,7 @@ from dkjax.estimators.progress import Progress
 from dkjax.workflows.chains import Checkpoint
 from dkjax.workflows.folds import MAX_HELD_OUT, SMALL_TABLE, Fold
 from dkjax.workflows.posterior import Posterior, checked_level
-from dkjax.workflows.sampling import sample_posterior
+from dkjax.workflows.sampling import require_few_parameters, sample_posterior
 from dkjax.workflows.sizing import Sizing, Trainer, best_radius, describe
 
 MAX_ROWS = 100_000
@@ -70,6 +70,7 @@ def fit_bayes(
     held = max(2, int(0.15 * rows)) if rows <= SMALL_TABLE else min(rows // 10, MAX_HELD_OUT)
     order = random.permutation(rows)
     split, final = Fold.of(table, y, order[: 2 * held]), Fold.of(table, y, order[:0])
+    require_few_parameters((final.x.shape[1], *(hidden or WIDTHS[:1] * len(trainer.hidden)), y.shape[1]))
     choosing, reporting = (split._replace(held_out=part) for part in np.split(split.held_out, 2))
     (wide,) = best_radius([choosing], trainer, settings.radius, progress)
     if hidden is None:

@@ -1,5 +1,6 @@
 """The passes over data that shrinking makes. Each holds one batch of activations and some moments."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from dkjax.compression.distances import DISTANCES
-from dkjax.kernel.moments import Moments
+from dkjax.kernel.moments import MAX_JOINT_WIDTH, Moments
 from dkjax.models.protocol import Model, Params, Runner, by_example
 from dkjax.network.devices import paced
 from dkjax.workflows.rows import Rows, footprint, spread
@@ -34,6 +35,13 @@ class Passes:
     """Compares any parameters with a model's original ones."""
 
     def __init__(self, model: Model, rows: Rows, loss: str, seed: int) -> None:
+        for block in model.blocks:
+            *features, outputs = model.params[block.weight].shape
+            if (size := math.prod(features) + outputs) > MAX_JOINT_WIDTH:
+                raise ValueError(
+                    f"layer {block.name} has {size:,} inputs and outputs, past the limit of {MAX_JOINT_WIDTH:,}; "
+                    "leave it out with layers="
+                )
         self.model, self.loss = model, loss
         self.original = jax.device_put(model.params)
         self.footprint = footprint(model, rows)

@@ -102,10 +102,17 @@ def _check(
         raise ValueError(f"noise must be 'constant' or 'varying', not {noise!r}")
     if chains < 1 or draws < 4 or warmup < 0 or (effort is not None and effort < 2):
         raise ValueError("sampling needs chains >= 1, draws >= 4, warmup >= 0 and effort >= 2")
-    if (parameters := count_parameters(sizes)) > MAX_PARAMETERS:
-        raise ValueError(f"{parameters:,} parameters is past the limit of {MAX_PARAMETERS:,}; use narrower layers")
-    if parameters * chains * draws > MAX_STORED_VALUES:
+    require_few_parameters(sizes)
+    if count_parameters(sizes) * chains * draws > MAX_STORED_VALUES:
         raise ValueError("the draws would take over 2 GB; ask for fewer, with more effort for each")
+
+
+def require_few_parameters(sizes: tuple[int, ...]) -> None:
+    if (parameters := count_parameters(sizes)) > MAX_PARAMETERS:
+        raise ValueError(
+            f"{parameters:,} parameters is past the limit of {MAX_PARAMETERS:,} for sampling; "
+            "use narrower layers, fewer inputs, or least squares (fit_erm, or the method 'erm')"
+        )
 
 
 def _problem(

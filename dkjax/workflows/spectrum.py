@@ -11,11 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from dkjax.kernel.moments import CHUNK_ROWS, Moments, added, as_array
+from dkjax.kernel.moments import CHUNK_ROWS, MAX_WIDTH, Moments, added, as_array
 from dkjax.kernel.spectrum import RowSample, Spectrum
 from dkjax.network.devices import Split, on_host, row_parallel, split_of
 
-MAX_WIDTH = 16_384
 SAMPLE_ROWS = 2048
 
 
@@ -132,7 +131,7 @@ class SpectrumStream:
             if shape[-1] > MAX_WIDTH:
                 raise ValueError(
                     f"{shape[-1]:,} units in {self.name} is past the limit of {MAX_WIDTH:,}; "
-                    "for fewer rows than units, use gram_eigenvalues"
+                    "leave it out, take a subset of its units or, for fewer rows than units, use gram_eigenvalues"
                 )
             sample, fault = np.zeros((SAMPLE_ROWS, shape[-1]), np.float32), np.full(3, -1, np.int32)
             self._tally = _Tally(Moments.zeros(shape[-1]), *jax.device_put((sample, fault)))

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dkjax.compression.allocation import share_units
+from dkjax.compression.invented import renamed_rows
 from dkjax.compression.selection import Regression, rank_units
 
 
@@ -48,3 +49,14 @@ def test_sharing_is_optimal_for_falling_costs(seed, total):
 def test_sharing_in_multiples():
     costs = {"a": np.linspace(9, 5, 20), "b": np.linspace(2, 1, 20)}
     assert share_units(costs, 26, multiple_of=8) == {"a": 16, "b": 8}
+
+
+def test_renaming_replaces_rare_ids_consistently_and_keeps_common_ones(random):
+    tokens = np.minimum(random.zipf(1.3, (32, 100)), 5000).astype(np.int16)
+    renamed = renamed_rows(random, tokens)
+    users = {token: (tokens == token).any(axis=1).sum() for token in np.unique(tokens)}
+    users = np.vectorize(users.get)(tokens)
+    assert renamed.dtype == tokens.dtype and renamed.min() >= 1 and renamed.max() <= 5000
+    assert np.all((renamed == tokens)[users > 8]) and np.mean((renamed != tokens)[users <= 2]) > 0.99
+    for old, new in zip(tokens, renamed, strict=True):
+        assert len(set(zip(old, new, strict=True))) == len(set(old))

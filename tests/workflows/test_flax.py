@@ -270,3 +270,16 @@ def test_one_layer_from_its_moments(bias):
     best = design @ np.linalg.lstsq(design, a @ weight)[0]
     np.testing.assert_allclose(a[:, layer.kept] @ layer.weight + layer.bias_shift, best, atol=2e-3)
     assert layer.layer_error == pytest.approx(relative_error(best, a @ weight), rel=1e-3)
+
+
+def test_a_short_text_is_filled_out_so_that_unseen_words_do_no_harm(monkeypatch):
+    rngs, words = nnx.Rngs(0), np.random.default_rng(0)
+    layers = nnx.Embed(2000, 16, rngs=rngs), nnx.Linear(16, 64, rngs=rngs), nnx.relu, nnx.Linear(64, 8, rngs=rngs)
+    text, other = words.integers(2000, size=(16, 3)), words.integers(2000, size=(200, 3))
+
+    def error():
+        return dk.shrink(nnx.Sequential(*layers), text, keep=0.5, tune=False, validation=other).error
+
+    filled_out = error()
+    monkeypatch.setattr("dkjax.workflows.search.renamed_rows", lambda _, tokens: tokens)
+    assert filled_out < 0.8 * error()
