@@ -1,7 +1,9 @@
 """The `dkjax` command. Each subcommand imports its machinery when it runs, so that `--help` is instant."""
 
 import os
+import signal
 import sys
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -101,6 +103,7 @@ def spectrum(
     """Print the degree of freedom of each array of saved activations."""
     from dkjax.commands.spectrum import print_spectra
 
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing to save, and an exit would wait for LAPACK
     print_spectra(activations, lam)
 
 
@@ -114,7 +117,9 @@ def demo(method: Estimator = Method.erm, seed: Seed = 0) -> None:
 
 def _keep_compiled_programs() -> None:
     """Turn on JAX's persistent cache, unless the user's own JAX settings say otherwise."""
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("dkjax"))
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        with suppress(OSError):  # a read-only home costs only time
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = platformdirs.user_cache_dir("dkjax", ensure_exists=True)
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**25))  # JAX lists the folder at every write
 

@@ -12,7 +12,7 @@ from dkjax.estimators.progress import Progress, silent
 from dkjax.network.devices import Split, is_traced, row_parallel, split_of
 
 ROUND_WORK = 2**33  # multiply-adds between two chances to stop: about half a second on one core
-LONGEST_ROUND = 4096
+LONGEST_ROUND = 1024
 
 
 class Task(Protocol):
@@ -51,8 +51,9 @@ def descend(
     Rounds are counted in `step_work`, a step's multiply-adds, and not in seconds, so that all hosts agree on them.
     """
     column = jax.tree.leaves(data)[0]
-    split, stride = split_of(column), 0 if batch_size is None or batch_size >= len(column) else batch_size
-    state, order = _begin(split, key, params, task, mask, shuffled=len(column) if stride else 0, steps=steps)
+    split = split_of(column, data, mask, params, task)
+    stride = 0 if batch_size is None or batch_size >= len(column) else batch_size
+    state, order = _begin(split, key, params, task, data, mask, shuffle=stride > 0, steps=steps)
     if is_traced((state, data)):
         state = _in_one_go(split, state, task, data, mask, order, 0, steps, stride=stride)
         return state.params, state.losses
@@ -64,13 +65,13 @@ def descend(
     return state.params, state.losses
 
 
-@row_parallel(static=("shuffled", "steps"))
+@row_parallel(static=("shuffle", "steps"))
 def _begin(
-    split: Split, key: Array, params: Any, task: Task, mask: Array | None, *, shuffled: int, steps: int
+    split: Split, key: Array, params: Any, task: Task, data: Any, mask: Array | None, *, shuffle: bool, steps: int
 ) -> tuple[_State, Array | None]:
     first, order = task.project(params), None
-    if shuffled:
-        ranks = jax.random.uniform(key, (shuffled,))
+    if shuffle:
+        ranks = jax.random.uniform(key, jax.tree.leaves(data)[0].shape[:1])
         order = jnp.argsort(ranks if mask is None else jnp.where(mask, ranks, 2))
     return _State(first, task.optimizer(first, steps).init(first), jnp.int32(0), jnp.zeros(steps)), order
 

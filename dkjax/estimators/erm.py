@@ -93,7 +93,7 @@ def fit_erm(
     task = _LeastSquares(_as_floats(radii), _as_floats(learning_rate), optimizer)
     options = {"steps": steps, "batch_size": batch_size, "step_work": start.parameters * (batch + widest)}
     network, losses = descend(key, start, task, (x, y), mask, progress=progress, **options)
-    return _report(split_of(x), network, losses, task.radii, x, y, mask)
+    return _report(split_of(x, network), network, losses, task.radii, x, y, mask)
 
 
 def _as_floats(tree: Any) -> Any:

@@ -78,7 +78,7 @@ class Moments(NamedTuple):
             raise ValueError(f"expected rows of width {self.width}, but the batch has shape {batch.shape}")
         if mask is not None and mask.shape != batch.shape[:-1]:
             raise ValueError(f"a batch of shape {batch.shape} needs a mask of shape {batch.shape[:-1]}")
-        updated = _update(split_of(batch), self, batch, mask)
+        updated = _update(split_of(batch, mask, self), self, batch, mask)
         # JAX may still be reading a host array in place when its owner overwrites it.
         return jax.block_until_ready(updated) if isinstance(batch, np.ndarray) else updated
 
@@ -150,16 +150,26 @@ _update = row_parallel()(added)
 
 def _in_chunks(moments: Moments, rows: Array, weights: Array) -> Moments:
     """One long float32 product would lose digits, and need a centred copy of all the rows."""
-    return fold_rows(lambda moments, *chunk: moments.merge(_of_rows(*chunk)), moments, rows, weights, CHUNK_ROWS)
+    size = 1024 if 768 < moments.width <= 2048 else CHUNK_ROWS  # at these widths, fewer rows stay in a CPU's cache
+    return fold_rows(lambda moments, *chunk: moments.merge(_of_rows(*chunk)), moments, rows, weights, size)
 
 
 def _of_rows(rows: Array, weights: Array) -> Moments:
     a, count = jnp.where(weights[:, None] > 0, rows.astype(jnp.float32), 0), jnp.sum(weights)
     mean = jnp.matmul(weights, a, precision="highest") / jnp.where(count > 0, count, 1)
     bands = _banded((a - mean[None]) * jnp.sqrt(weights)[:, None])
-    pairs = zip(*np.triu_indices(len(bands)), strict=True)
-    tiles = jnp.stack([jnp.matmul(bands[i].T, bands[j], precision="highest") for i, j in pairs])
+    turned, pairs = _transposed(bands, count), zip(*np.triu_indices(len(bands)), strict=True)
+    tiles = jnp.stack([jnp.matmul(turned[i], bands[j], precision="highest") for i, j in pairs])
     return Moments(Sum.of(count), Sum.of(mean), Sum.of(tiles))
+
+
+def _transposed(bands: list[Array], count: Array) -> list[Array]:
+    """XLA's fast CPU product needs its left side really transposed; a branch keeps it from folding that away."""
+
+    def turned() -> list[Array]:
+        return [band.T for band in bands]
+
+    return jax.lax.platform_dependent(cpu=lambda: jax.lax.cond(count > 0, turned, turned), default=turned)
 
 
 def _pooled(total: Callable[[Any], Any], empty: Moments, shard: tuple[Array, Array]) -> Moments:

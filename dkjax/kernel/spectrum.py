@@ -2,9 +2,9 @@
 
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from multiprocessing.pool import ThreadPool
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -203,5 +203,7 @@ class Spectrum:
 
 def _interruptibly(decompose: Callable[[np.ndarray], Any], matrix: np.ndarray) -> Any:
     """LAPACK does not hear Ctrl-C, but the thread that waits for it does."""
-    with ThreadPool(1) as pool:
-        return pool.apply(decompose, (matrix,))
+    pool = ThreadPoolExecutor(1)
+    result = pool.submit(decompose, matrix)
+    pool.shutdown(wait=False)
+    return result.result()

@@ -148,10 +148,10 @@ def _is_numeric(column: pd.Series) -> bool:
 
 def _labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Each row's place in a list of the column's values as text, in which a missing value is the empty category."""
-    places, values = pd.factorize(column, use_na_sentinel=False)
+    places, values = pd.factorize(column)
     # One missing value turns pandas' integer codes into floats; 1.0 must stay the category 1.
-    whole = (int(value) if isinstance(value, float) and value.is_integer() else value for value in values)
-    return places, ["" if missing else str(value) for value, missing in zip(whole, pd.isna(values), strict=True)]
+    names = [str(int(value) if isinstance(value, float) and value.is_integer() else value) for value in values]
+    return places, names + [""] * bool((places < 0).any())
 
 
 def _codes(column: pd.Series, known: list[str]) -> np.ndarray:

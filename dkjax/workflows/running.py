@@ -46,12 +46,12 @@ def in_threads(work: Callable[[Any], T], jobs: Iterable[Any]) -> list[T]:
 
     stop = threading.Event()
     pool = ThreadPoolExecutor(cpu_count(), initializer=setattr, initargs=(_worker, "stop", stop))
-    try:
-        with threadpool_limits(1, "blas"):  # BLAS threads spin while they wait for a busy core
+    with threadpool_limits(1, "blas"):  # BLAS threads spin while they wait for a busy core
+        try:
             return list(pool.map(work, jobs))
-    finally:
-        stop.set()
-        pool.shutdown(wait=False, cancel_futures=True)
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
 
 
 def unless_stopped(stage: str, done: float) -> None:

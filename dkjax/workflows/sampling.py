@@ -67,7 +67,7 @@ def sample_posterior(
             host's accelerators or, without any, a thread each.
         checkpoint: a `dk.Checkpoints`; the same call then resumes after a kill, to the same draws.
     """
-    x, y = regression_rows(x, y)
+    x, y, init = jax.device_get((*regression_rows(x, y), init))  # every chain needs them whole
     sizes = (x.shape[1], *hidden, y.shape[1])
     _check(sizes, sampler, noise, chains, warmup, draws, effort)
     if init is not None and (init.sizes, init.activation) != (sizes, activation):

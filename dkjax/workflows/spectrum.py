@@ -168,10 +168,8 @@ class SpectrumStream:
 
     def _send(self, batch: Any, mask: Any, rows: int) -> None:
         self._chunk_starts.append(self._reservoir.seen)
-        slots = self._reservoir.offer(rows)
-        self._tally = _count(
-            split_of(batch), self._tally, batch, mask, slots, np.int32(len(self._chunk_starts) - 1)
-        )
+        slots, chunk = self._reservoir.offer(rows), np.int32(len(self._chunk_starts) - 1)
+        self._tally = _count(split_of(batch, mask, self._tally), self._tally, batch, mask, slots, chunk)
 
 
 class _Reservoir:

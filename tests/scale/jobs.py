@@ -20,6 +20,7 @@ def over_rows(place):
     spectrum = dk.spectrum(map(place, np.split(ACTIVATIONS, [8000, 16_000])))
     options = {"hidden": (8,), "radii": dk.Radii(2.0, 1.0), "steps": 40, "optimizer": "blockwise", "batch_size": 30}
     fit = dk.fit_erm(jax.random.key(0), place(X), place(Y), mask=place(USED[-200:]), **options)
+    unmasked = dk.fit_erm(jax.random.key(0), place(X), Y, **options | {"batch_size": None})
     broken = np.where(np.arange(200)[:, None] == 170, np.nan, X).astype("f")
     try:
         dk.fit_erm(jax.random.key(0), place(broken), place(Y), **options)
@@ -30,6 +31,7 @@ def over_rows(place):
         "mean": moments.finalize()[1],
         "dof": np.array(spectrum.dof_range(0.1)[:3]),
         "fit": np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(jax.device_get(fit))]),
+        "unmasked": unmasked.losses,
         "complaint": np.array(complaint),
     }
 
@@ -39,6 +41,20 @@ def over_chains(devices):
     start = dk.init_network(jax.random.key(1), (3, 2, 1))
     posterior = dk.sample_posterior(jax.random.key(0), X, Y, init=start, devices=devices, **options)
     return {"draws": posterior.networks.layers[0].weight}
+
+
+def in_other_layouts(mesh):
+    """Arrays that are on a mesh but not sharded by rows, and a caller's own `shard_map`."""
+    network = jax.device_put(dk.init_network(jax.random.key(0), (3, 8, 1)), NamedSharding(mesh, PartitionSpec()))
+    columns = jax.device_put(ACTIVATIONS[:, :4], NamedSharding(mesh, PartitionSpec(None, "rows")))
+    rows = jax.device_put(ACTIVATIONS, NamedSharding(mesh, PartitionSpec("rows")))
+    empty = dk.Moments.zeros(6)
+    means = jax.shard_map(lambda own: empty.update(own).mean.high[None], mesh=mesh, out_specs=PartitionSpec("rows"))
+    return {
+        "by columns": dk.spectrum(columns).covariance,
+        "own map": np.asarray(means(rows)).mean(axis=0),
+        "shrunk": dk.shrink(network, X, widths=[4], tune=2).untuned_error,
+    }
 
 
 def main(out, devices, address=None, rank=None):
@@ -53,7 +69,8 @@ def main(out, devices, address=None, rank=None):
         own = np.split(rows, jax.process_count())[jax.process_index()]
         return jax.make_array_from_process_local_data(NamedSharding(mesh, PartitionSpec("rows")), own)
 
-    np.savez(out, devices=jax.device_count(), **over_rows(place), **over_chains(jax.devices()))
+    others = {} if address else in_other_layouts(mesh)
+    np.savez(out, devices=jax.device_count(), **others, **over_rows(place), **over_chains(jax.devices()))
 
 
 if __name__ == "__main__":

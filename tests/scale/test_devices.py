@@ -36,13 +36,16 @@ def check(alone, tmp_path, *launches):
             assert found["devices"] == 4
             assert found["complaint"] == alone["complaint"] == "x holds a NaN or an infinity in row 170, column 0"
             np.testing.assert_allclose(found["covariance"], np.cov(rows.T, bias=True), atol=1e-4)
-            for name in ("covariance", "mean", "dof", "fit", "draws"):
+            for name in ("covariance", "mean", "dof", "fit", "unmasked", "draws"):
                 np.testing.assert_allclose(found[name], alone[name], rtol=1e-4, atol=1e-4, err_msg=name)
             assert found["draws"].std(axis=1).max() > 1e-3  # the chains moved by more than the tolerance
 
 
 def test_four_devices(alone, tmp_path):
     check(alone, tmp_path, ["4"])
+    with np.load(tmp_path / "0.npz") as found:
+        for name, expected in jobs.in_other_layouts(jax.make_mesh((1,), ("rows",))).items():
+            np.testing.assert_allclose(found[name], expected, rtol=1e-3, atol=1e-4, err_msg=name)
 
 
 def test_two_processes_with_two_devices_each(alone, tmp_path):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import dkjax as dk
+from dkjax.workflows.encoding import Encoding
 
 QUICK = {"start": (16, 16), "steps": 300, "random_state": 0}
 NOISE = 0.1
@@ -105,3 +106,8 @@ def test_columns_keep_their_meaning_whatever_pandas_makes_of_them():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         dk.Regressor(**settings).fit(*table(0))
+
+
+def test_a_missing_value_does_not_rename_the_other_categories():
+    whole, gappy = (pd.DataFrame({"band": pd.cut([1, second, 5, 9], [0, 4, 10])}) for second in (2, np.nan))
+    assert Encoding.of(whole).unfamiliar(gappy).ravel().tolist() == [False, True, False, False]
