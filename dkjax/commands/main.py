@@ -1,5 +1,7 @@
 """The `dkjax` command. Each subcommand imports its machinery when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -124,7 +126,14 @@ def _keep_compiled_programs() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**25))  # JAX lists the folder at every write
 
 
+def _collect_garbage_seldom() -> None:
+    """Imports and tracing make many lasting objects. Sweeping them, above all at exit, takes a fifth of a run."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    _collect_garbage_seldom()
     _keep_compiled_programs()
     try:
         app()
