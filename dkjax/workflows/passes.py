@@ -35,6 +35,7 @@ class Passes:
     """Compares any parameters with a model's original ones."""
 
     def __init__(self, model: Model, rows: Rows, loss: str, seed: int) -> None:
+        self.widest = 0  # of any block: its inputs plus its outputs
         for block in model.blocks:
             *features, outputs = model.params[block.weight].shape
             if (size := math.prod(features) + outputs) > MAX_JOINT_WIDTH:
@@ -42,6 +43,7 @@ class Passes:
                     f"layer {block.name} has {size:,} inputs and outputs, past the limit of {MAX_JOINT_WIDTH:,}; "
                     "leave it out with layers="
                 )
+            self.widest = max(self.widest, size)
         self.model, self.loss = model, loss
         self.original = jax.device_put(model.params)
         self.footprint = footprint(model, rows)

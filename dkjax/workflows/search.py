@@ -15,7 +15,7 @@ from dkjax.workflows.cutting import Cut, Cutter, Tuning, tuned
 from dkjax.workflows.passes import Error, Passes
 from dkjax.workflows.rows import Rows
 
-MAX_REFIT_ROWS = 32_768
+MIN_REFIT_ROWS, MAX_REFIT_ROWS = 8192, 32_768
 TUNING_ROWS = 131_072
 TUNING_STEPS = 3000
 # Multiply-adds of the original's forward pass: the defaults shorten for a model so large that they exceed these.
@@ -49,7 +49,8 @@ class Search:
         self.measured: list[Candidate] = []
         cost = passes.footprint
         plenty, refitting = _with_invented_rows(random, fit, cost.positions)
-        self.cutter = Cutter(passes, plenty[: min(refitting, MAX_REFIT_ROWS)], progress)
+        enough = max(32 * passes.widest, MIN_REFIT_ROWS)  # more would slow the refit without improving it
+        self.cutter = Cutter(passes, plenty[: min(refitting, enough, MAX_REFIT_ROWS)], progress)
         self.rounds = min(int(CORRECTING_WORK / (cost.work * len(self.cutter.rows))), 4)
         batch = int(np.clip(512 // cost.positions, 1, 128))
         steps = int(np.clip(TUNING_WORK / (cost.work * batch), 100, TUNING_STEPS)) if tune is True else int(tune)
@@ -133,7 +134,8 @@ def _with_invented_rows(random: np.random.Generator, rows: Rows, positions: int)
         return rows, len(rows)
     total = min(TUNING_ROWS, 2**26 // x.shape[1])
     if x.dtype.kind == "f" and rows.mask.ndim == 1 and len(x) <= total // 4:
-        return Rows(np.vstack([x, nearby_rows(random, x, total - len(x))]), np.ones(total, bool)), max(len(x), 8192)
+        filled = np.vstack([x, nearby_rows(random, x, total - len(x))])
+        return Rows(filled, np.ones(total, bool)), max(len(x), MIN_REFIT_ROWS)
     is_text = x.dtype.kind in "iu" and 1 < x.shape[1] == positions
     if is_text and x.size <= TUNING_ROWS and len(np.unique(x)) < x.max() / 2:
         copies = [x, *(renamed_rows(random, x) for _ in range(3))]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from dkjax.compression.distances import DISTANCES
 from dkjax.estimators.progress import Progress, silent
@@ -19,6 +20,7 @@ from dkjax.workflows.search import Candidate, LeverageSearch, Search
 
 MIN_ROWS = 16
 MAX_HELD_OUT = 8192
+SMALL_BLOCK = 1024  # inputs plus outputs; up to here, spinning BLAS threads cost XLA more than they save
 METHODS = {"elimination": Search, "leverage": LeverageSearch}
 
 
@@ -118,15 +120,17 @@ def shrink(
     fit, choose, report = _split(random, collect_rows(data, mask), held_out)
     adapted = verified(adapt(model, fit, variables, call, layers))
     search = METHODS[method](Passes(adapted, fit, loss, seed), fit, choose, tune, multiple_of, random, progress)
-    if tolerance is not None:
-        cut = search.narrowest(tolerance)
-    elif keep is not None:
-        cut, _ = search.attempt(search.share(round(keep * sum(search.full.values()))))
-    else:
-        cut, _ = search.attempt(_named_widths(widths, adapted))
-    progress("reporting the error", 0)
-    params = narrow(cut.params, adapted.blocks, cut.kept)
-    error = search.passes.error(params, report)
+    with threadpool_limits(1 if search.passes.widest <= SMALL_BLOCK else None, "blas"):
+        if tolerance is not None:
+            cut = search.narrowest(tolerance)
+        elif keep is not None:
+            cut, _ = search.attempt(search.share(round(keep * sum(search.full.values()))))
+        else:
+            cut, _ = search.attempt(_named_widths(widths, adapted))
+        progress("reporting the error", 0)
+        params = narrow(cut.params, adapted.blocks, cut.kept)
+        error = search.passes.error(params, report)
+        estimated_curve = tuple(search.estimated(error))
     return Shrunk(
         model=adapted.build(params),
         widths={name: len(units) for name, units in cut.kept.items()},
@@ -140,7 +144,7 @@ def shrink(
         parameters=adapted.count(params),
         original_parameters=adapted.count(adapted.params),
         curve=tuple(sorted(search.measured, key=lambda candidate: candidate.parameters)),
-        estimated_curve=tuple(search.estimated(error)),
+        estimated_curve=estimated_curve,
         left_whole=adapted.left_whole,
     )
 
