@@ -243,10 +243,11 @@ def best_radius(folds: list[Fold], trainer: Trainer, radius: float | None, progr
 
 def _widened(wides: list[Wide], radius: float | None, progress: Progress) -> list[Wide]:
     """Double the layers that are full and start again, for as long as that lowers the error."""
+    widest = min(WIDEST, int(wides[0].fold.training.sum()))  # N cannot exceed the rows
     while True:
         first = wides[0]
         layers = zip(first.analysis.layers, first.network.hidden, strict=True)
-        hidden = tuple(2 * m if name in first.analysis.full and 2 * m <= WIDEST else m for name, m in layers)
+        hidden = tuple(2 * m if name in first.analysis.full and 2 * m <= widest else m for name, m in layers)
         if hidden == first.network.hidden:
             return wides
         progress("starting again wider", 0)

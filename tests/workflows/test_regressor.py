@@ -73,6 +73,14 @@ def test_a_full_layer_is_trained_again_wider():
     assert rmse(model, x, y) < 0.5 * y.std()
 
 
+def test_no_layer_is_widened_past_the_training_rows():
+    x, _ = table(0, rows=10)  # a fold trains on eight, so six units cannot double
+    stages = []
+    model = dk.Regressor(start=(3,), steps=300, random_state=0)
+    model.fit(x, np.abs(x).sum(axis=1), progress=lambda stage, _: stages.append(stage))
+    assert stages.count("starting again wider") == 1
+
+
 def test_categories_and_missing_numbers():
     x, y = table(0)
     frame = pd.DataFrame({"a": x[:, 0], "side": np.where(x[:, 1] > 0, "up", "down")})
