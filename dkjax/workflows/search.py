@@ -49,7 +49,7 @@ class Search:
         self.measured: list[Candidate] = []
         cost = passes.footprint
         plenty, refitting = _with_invented_rows(random, fit, cost.positions)
-        enough = max(32 * passes.widest, MIN_REFIT_ROWS)  # more would slow the refit without improving it
+        enough = max(32 * passes.widest, MIN_REFIT_ROWS)  # twice as many gain about 1% of the error
         self.cutter = Cutter(passes, plenty[: min(refitting, enough, MAX_REFIT_ROWS)], progress)
         self.rounds = min(int(CORRECTING_WORK / (cost.work * len(self.cutter.rows))), 4)
         batch = int(np.clip(512 // cost.positions, 1, 128))
