@@ -12,21 +12,21 @@ _HOMES = {
     "network.layers": ["Layer", "Network", "activations", "forward", "init_network"],
     "network.ball": ["Radii", "project"],
     "network.rescaling": ["canonical"],
-    "kernel.gram": ["degrees_of_freedom", "gram", "gram_eigenvalues", "gram_eigh", "leverage_scores"],
-    "kernel.moments": ["Moments"],
-    "kernel.spectrum": ["Spectrum", "UnresolvedWarning"],
-    "estimators.erm": ["fit_erm"],
-    "estimators.prior": ["ball_prior", "sample_prior"],
-    "workflows.sampling": ["sample_posterior"],
+    "spectra.gram": ["degrees_of_freedom", "gram", "gram_eigenvalues", "gram_eigh", "leverage_scores"],
+    "spectra.moments": ["Moments"],
+    "spectra.spectrum": ["Spectrum", "UnresolvedWarning"],
+    "training.erm": ["fit_erm"],
+    "posterior.prior": ["ball_prior", "sample_prior"],
+    "posterior.sampling": ["sample_posterior"],
     "files.checkpoints": ["Checkpoints"],
-    "workflows.spectrum": ["spectrum"],
-    "workflows.analyze": ["analyze"],
-    "workflows.estimates": ["estimate_bounds"],
-    "workflows.layer": ["shrink_layer"],
-    "workflows.shrink": ["shrink"],
-    "workflows.regressor": ["Regressor"],
+    "spectra.stream": ["spectrum"],
+    "shrinking.analyze": ["analyze"],
+    "theory.report": ["estimate_bounds"],
+    "shrinking.layer": ["shrink_layer"],
+    "shrinking.shrink": ["shrink"],
+    "regression.regressor": ["Regressor"],
     "files.store": ["load", "save"],
-    "display.progress": ["progress_bar"],
+    "display.progress_bar": ["progress_bar"],
 }
 _SUBMODULES = {"plots": "display.plots", "theory": "theory"}
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
@@ -34,24 +34,24 @@ _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names
 if TYPE_CHECKING:
     from dkjax import theory
     from dkjax.display import plots
-    from dkjax.display.progress import progress_bar
-    from dkjax.estimators.erm import fit_erm
-    from dkjax.estimators.prior import ball_prior, sample_prior
+    from dkjax.display.progress_bar import progress_bar
     from dkjax.files.checkpoints import Checkpoints
     from dkjax.files.store import load, save
-    from dkjax.kernel.gram import degrees_of_freedom, gram, gram_eigenvalues, gram_eigh, leverage_scores
-    from dkjax.kernel.moments import Moments
-    from dkjax.kernel.spectrum import Spectrum, UnresolvedWarning
     from dkjax.network.ball import Radii, project
     from dkjax.network.layers import Layer, Network, activations, forward, init_network
     from dkjax.network.rescaling import canonical
-    from dkjax.workflows.analyze import analyze
-    from dkjax.workflows.estimates import estimate_bounds
-    from dkjax.workflows.layer import shrink_layer
-    from dkjax.workflows.regressor import Regressor
-    from dkjax.workflows.sampling import sample_posterior
-    from dkjax.workflows.shrink import shrink
-    from dkjax.workflows.spectrum import spectrum
+    from dkjax.posterior.prior import ball_prior, sample_prior
+    from dkjax.posterior.sampling import sample_posterior
+    from dkjax.regression.regressor import Regressor
+    from dkjax.shrinking.analyze import analyze
+    from dkjax.shrinking.layer import shrink_layer
+    from dkjax.shrinking.shrink import shrink
+    from dkjax.spectra.gram import degrees_of_freedom, gram, gram_eigenvalues, gram_eigh, leverage_scores
+    from dkjax.spectra.moments import Moments
+    from dkjax.spectra.spectrum import Spectrum, UnresolvedWarning
+    from dkjax.spectra.stream import spectrum
+    from dkjax.theory.report import estimate_bounds
+    from dkjax.training.erm import fit_erm
 else:
     __all__ = sorted([*_MODULE_OF, *_SUBMODULES])
 

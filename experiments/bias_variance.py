@@ -11,7 +11,7 @@ import numpy as np
 
 import dkjax as dk
 from dkjax.network.ball import norms
-from dkjax.workflows.running import in_threads
+from dkjax.runtime.threads import in_threads
 from experiments.harness import Results, at_scale, claim_parser, figure, show
 from experiments.polynomial_rate import NOISE, unit_teacher
 from experiments.students import keys, test_inputs

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import stats
 
 import dkjax as dk
-from dkjax.estimators import chain
-from dkjax.estimators.posterior import Problem
-from dkjax.estimators.prior import block_radii
+from dkjax.posterior import samplers
+from dkjax.posterior.density import Problem
+from dkjax.posterior.prior import block_radii
 from experiments.harness import Results, at_scale, claim_parser, figure, show
 
 RADII, SIGMA, WARMUP = dk.Radii(2.0, 1.0), 0.3, 100
@@ -24,8 +24,8 @@ def one_simulation(key, sizes, rows, draws, thinning, sampler):
     y = dk.forward(truth, x[2:]) + SIGMA * jax.random.normal(noise_key, (rows, 1))
     radii, one = block_radii(RADII, len(sizes) - 1), jnp.ones(1)
     problem = Problem(x[2:], y, jnp.ones(rows), radii, SIGMA * one, one, 0 * one, sizes, "relu", False)
-    start = chain.start(chain_key, problem.pack(start_key, dk.sample_prior(start_key, sizes, RADII)))
-    _, record = chain.advance(start, problem, chain.Settings(WARMUP, 64), sampler, WARMUP + draws * thinning)
+    start = samplers.start(chain_key, problem.pack(start_key, dk.sample_prior(start_key, sizes, RADII)))
+    _, record = samplers.advance(start, problem, samplers.Settings(WARMUP, 64), sampler, WARMUP + draws * thinning)
 
     def quantities(network):
         f = dk.forward(network, x)
@@ -48,7 +48,7 @@ def main(argv=None):
         args, ((2, 2, 1), 5, 20, 19, 1), ((3, 8, 1), 30, 1000, 19, 10), ((8, 50, 1), 200, 10_000, 19, 30)
     )
     with figure(args, "calibration", columns=2) as axes:
-        for sampler, ax in zip(chain.SAMPLERS, axes, strict=True):
+        for sampler, ax in zip(samplers.SAMPLERS, axes, strict=True):
             found = np.array(results.get(sampler, ranks, jax.random.key(args.seed), *design, sampler))
             counts = [np.bincount(column // 2, minlength=10) for column in found.T]
             table.append(

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 
 import dkjax as dk
-from dkjax.workflows.running import in_threads
+from dkjax.runtime.threads import in_threads
 from experiments.harness import Results, at_scale, claim_parser, curve, figure, show, slope
 from experiments.students import erm_over_seeds, keys, signal, test_inputs
 

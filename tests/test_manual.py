@@ -15,7 +15,7 @@ PAGES = [
 ]
 
 
-@pytest.mark.filterwarnings("ignore::dkjax.kernel.spectrum.UnresolvedWarning")
+@pytest.mark.filterwarnings("ignore::dkjax.spectra.spectrum.UnresolvedWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_code_runs(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -6,13 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-from dkjax.display.progress import progress_bar
+from dkjax.display.progress_bar import progress_bar
 from dkjax.display.report import report
 from dkjax.display.summary import facts, in_words
 from dkjax.files.checkpoints import Checkpoints
 from dkjax.files.store import MODEL_FILE, save, write_atomically
 from dkjax.files.tables import ReadOptions, TrainingTable, read_training_table
-from dkjax.workflows.regressor import Regressor
+from dkjax.regression.regressor import Regressor
 
 REPORT_FILE = "report.html"
 

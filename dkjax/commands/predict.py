@@ -9,7 +9,7 @@ import pyarrow.csv
 
 from dkjax.files.store import MODEL_FILE, load
 from dkjax.files.tables import ReadOptions, read_prediction_table
-from dkjax.workflows.regressor import Regressor
+from dkjax.regression.regressor import Regressor
 
 
 def predict_table(model: Path, path: Path, options: ReadOptions, level: float | None) -> None:

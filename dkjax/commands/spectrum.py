@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from dkjax.files.arrays import read_arrays
-from dkjax.workflows.analyze import Analysis
-from dkjax.workflows.spectrum import SpectrumStream
+from dkjax.shrinking.analyze import Analysis
+from dkjax.spectra.stream import SpectrumStream
 
 
 def print_spectra(path: Path, lam: float) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from dkjax.kernel.spectrum import Spectrum
-from dkjax.workflows.analyze import Analysis
-from dkjax.workflows.regressor import Regressor
-from dkjax.workflows.shrink import Shrunk
+from dkjax.regression.regressor import Regressor
+from dkjax.shrinking.analyze import Analysis
+from dkjax.shrinking.shrink import Shrunk
+from dkjax.spectra.spectrum import Spectrum
 
 
 def spectrum(result: Spectrum | Analysis, ax: Axes | None = None) -> Axes:

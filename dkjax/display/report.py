@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from dkjax.display import plots
 from dkjax.display.summary import column_in_words
-from dkjax.workflows.regressor import Regressor
+from dkjax.regression.regressor import Regressor
 
 
 def report(found: dict[str, Any], regressor: Regressor) -> str:

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from dkjax.workflows.regressor import Regressor
+from dkjax.regression.regressor import Regressor
 
 
 def facts(

@@ -14,7 +14,7 @@ import pyarrow.dataset
 from dkjax.files.delimited import TEXT, read_delimited
 from dkjax.files.headers import ROWS_SEARCHED, find_header, fold, tidy
 from dkjax.files.options import ReadOptions
-from dkjax.workflows.encoding import require_few_cells
+from dkjax.regression.encoding import require_few_cells
 
 _MISSING = {"", "?", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "nat", "null", r"\n"}
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}

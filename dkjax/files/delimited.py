@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from dkjax.files.headers import ROWS_SEARCHED, filled_width, find_header
 from dkjax.files.options import ReadOptions
-from dkjax.workflows.encoding import require_few_cells
+from dkjax.regression.encoding import require_few_cells
 
 TEXT = "string[pyarrow]"
 MAX_BYTES = 2 * 10**9

@@ -14,29 +14,29 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from dkjax.workflows.adapt import flax_arrays, flax_model
+from dkjax.models.adapt import flax_arrays, flax_model
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"  # in the folder that `dkjax fit` writes
 
 # The only classes that a file can name. Their fields are part of the format.
 _KINDS = {
-    "Analysis": "workflows.analyze",
-    "Encoding": "workflows.encoding",
+    "Analysis": "shrinking.analyze",
+    "Encoding": "regression.encoding",
     "Layer": "network.layers",
     "Network": "network.layers",
     "Radii": "network.ball",
-    "ErmFit": "estimators.erm",
-    "Regressor": "workflows.regressor",
-    "RowSample": "kernel.spectrum",
-    "Scaling": "workflows.encoding",
-    "Sizing": "workflows.sizing",
-    "Spectrum": "kernel.spectrum",
-    "Shrunk": "workflows.shrink",
-    "Candidate": "workflows.search",
-    "Calibration": "workflows.bayes",
-    "Posterior": "workflows.posterior",
-    "Verdict": "workflows.verdict",
+    "ErmFit": "training.erm",
+    "Regressor": "regression.regressor",
+    "RowSample": "spectra.spectrum",
+    "Scaling": "regression.encoding",
+    "Sizing": "regression.sizing",
+    "Spectrum": "spectra.spectrum",
+    "Shrunk": "shrinking.shrink",
+    "Candidate": "shrinking.search",
+    "Calibration": "regression.bayes",
+    "Posterior": "posterior.posterior",
+    "Verdict": "posterior.verdict",
 }
 
 

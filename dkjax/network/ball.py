@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from dkjax.network.devices import is_traced
 from dkjax.network.layers import Layer, Network
+from dkjax.runtime.devices import is_traced
 
 
 class Radii(NamedTuple):

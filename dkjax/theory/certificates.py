@@ -11,7 +11,7 @@ from jax.scipy.special import xlog1py, xlogy
 from jaxtyping import Array
 
 from dkjax.network.layers import ACTIVATIONS, Layer, Network, forward, run
-from dkjax.network.rows import require_finite
+from dkjax.runtime.checks import require_finite
 from dkjax.theory.numerics import at_least, checked, fraction, from_log, least, log_products, log_sum
 
 

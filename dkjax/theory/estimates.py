@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from dkjax.kernel.gram import degrees_of_freedom, gram_eigenvalues
 from dkjax.network.ball import norms
 from dkjax.network.layers import Network, activations, forward
 from dkjax.network.rescaling import balanced, canonical
-from dkjax.network.rows import regression_rows
+from dkjax.runtime.checks import regression_rows
+from dkjax.spectra.gram import degrees_of_freedom, gram_eigenvalues
 from dkjax.theory import bounds, rates
 from dkjax.theory.approximation import class_radii, teacher_radii
 from dkjax.theory.bounds import Problem

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.scipy.special import betainc
 from jaxtyping import Array
 
-from dkjax.kernel.gram import degrees_of_freedom
+from dkjax.spectra.gram import degrees_of_freedom
 from dkjax.theory.bounds import Problem
 from dkjax.theory.numerics import at_least, fraction, from_log, per_hidden_layer, positive
 

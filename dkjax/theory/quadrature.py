@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from dkjax.kernel.gram import degrees_of_freedom, gram_eigh, leverage_scores
 from dkjax.network.ball import Radii
 from dkjax.network.layers import Layer, Network, activations, forward, layer_shapes
 from dkjax.network.rescaling import canonical_scales, rescale
-from dkjax.network.rows import require_finite
+from dkjax.runtime.checks import require_finite
+from dkjax.spectra.gram import degrees_of_freedom, gram_eigh, leverage_scores
 from dkjax.theory.approximation import approximation_bound, class_radii, teacher_radii, unit_measure
 from dkjax.theory.numerics import fraction, per_hidden_layer, positive, ratio
 from dkjax.theory.widths import lam_for_width, sufficient_width

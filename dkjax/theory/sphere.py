@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Array
 from scipy.special import gammaln
 
-from dkjax.kernel.gram import gram
 from dkjax.network.ball import Radii
 from dkjax.network.layers import Layer, Network
+from dkjax.spectra.gram import gram
 from dkjax.theory.numerics import at_least, positive, ratio
 from dkjax.theory.teachers import Teacher, on_sphere, require_count
 

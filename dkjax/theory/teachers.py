@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from dkjax.kernel.gram import degrees_of_freedom, gram_eigenvalues
 from dkjax.network.ball import Radii
 from dkjax.network.layers import Layer, Network, activations, forward
+from dkjax.spectra.gram import degrees_of_freedom, gram_eigenvalues
 from dkjax.theory.approximation import teacher_radii
 from dkjax.theory.numerics import at_least, fraction, per_hidden_layer, positive
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax.scipy.special import xlogy
 from jaxtyping import Array
 
-from dkjax.kernel.gram import degrees_of_freedom
 from dkjax.network.ball import Radii
+from dkjax.spectra.gram import degrees_of_freedom
 from dkjax.theory.approximation import error_gains
 from dkjax.theory.bounds import Problem
 from dkjax.theory.numerics import at_least, fraction, from_log, least, positive

@@ -17,7 +17,7 @@ from scipy.special import log_softmax
 from sklearn.datasets import load_digits
 
 import dkjax as dk
-from dkjax.estimators.descent import rise_and_fall
+from dkjax.training.descent import rise_and_fall
 from experiments.harness import Results, parser, show, timed
 
 CHANNELS = (1, 32, 64, 64)

@@ -7,8 +7,8 @@ import numpy as np
 import optax
 
 import dkjax as dk
-from dkjax.estimators.descent import rise_and_fall
-from dkjax.workflows.running import in_threads
+from dkjax.runtime.threads import in_threads
+from dkjax.training.descent import rise_and_fall
 from experiments.harness import Results, load_split, parser, show, standardised
 
 

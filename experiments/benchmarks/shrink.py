@@ -11,13 +11,13 @@ import optax
 import pandas as pd
 
 import dkjax as dk
-from dkjax.compression.invented import nearby_rows
-from dkjax.compression.selection import Regression, rank_units
-from dkjax.estimators.descent import rise_and_fall
 from dkjax.models.plain import from_network
 from dkjax.models.protocol import narrow
 from dkjax.network.layers import run
-from dkjax.workflows.search import TUNING_ROWS
+from dkjax.shrinking.augmentation import nearby_rows
+from dkjax.shrinking.search import TUNING_ROWS
+from dkjax.shrinking.selection import Regression, rank_units
+from dkjax.training.descent import rise_and_fall
 from experiments.harness import Results, geometric_mean, load_split, parser, show, standardised, timed
 
 RATES = (3e-3, 1e-2, 3e-2)

@@ -15,8 +15,8 @@ import numpy as np
 from flax import nnx
 
 import dkjax as dk
-from dkjax.compression.selection import Regression, rank_units
 from dkjax.models.nnx import flattened, rebuilt
+from dkjax.shrinking.selection import Regression, rank_units
 from experiments.harness import Results, parser, show, timed, warm_seconds
 from experiments.models.transformers import GPT, Bert, tokenize
 

@@ -8,8 +8,8 @@ from scipy.special import comb, eval_gegenbauer, gamma, rgamma
 
 from dkjax import theory
 from dkjax.network.layers import Layer, Network
+from dkjax.spectra.stream import spectrum
 from dkjax.theory.sphere import SphereTeacher
-from dkjax.workflows.spectrum import spectrum
 from tests.oracles import layer_inputs
 
 SPHERES = json.loads((Path(__file__).parent / "golden.json").read_text())["arccos_sphere"]

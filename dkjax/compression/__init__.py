@@ -1,1 +1,0 @@
-"""Choosing units, sharing widths out and tuning, on plain arrays and functions."""

@@ -1,0 +1,189 @@
+"""A scikit-learn estimator that sizes its own network."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self, cast
+
+import jax
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from dkjax.network.layers import Network, layer_shapes
+from dkjax.posterior.chains import Checkpoint
+from dkjax.posterior.posterior import Posterior
+from dkjax.regression.bayes import Sampling, fit_bayes
+from dkjax.regression.conformal import Conformal
+from dkjax.regression.encoding import refuse_numbers_as_text, require_complete, typed
+from dkjax.regression.folds import make_folds
+from dkjax.regression.sizing import Trainer, choose, fit_chosen
+from dkjax.runtime.checks import require_finite
+from dkjax.runtime.progress import Progress, silent
+
+MIN_ROWS = 10
+
+
+class Regressor(RegressorMixin, BaseEstimator):
+    """A norm-constrained regression network whose widths come from its layers' degrees of freedom.
+
+    It scales its own inputs and target. In a data frame, columns of text are categories.
+
+    Args:
+        method: "erm" minimises the squared error over the paper's class F, with conformal intervals.
+            "bayes" samples the posterior under the uniform-ball prior, with radii and noise learned.
+        hidden: "auto" trains a network of widths `start` and shrinks it; a tuple is trained as it is.
+        radius: of every ball in the ERM fits, on standardised data; "auto" picks it on held-out rows.
+        steps: of each training run; by default 1,200 to 12,000, growing with the rows.
+        sampler, effort: for "bayes", as in `sample_posterior`.
+        impute: whether to fill missing numbers with the training median instead of refusing them.
+
+    Attributes:
+        network_: for "erm", the fitted `Network`, from standardised inputs to standardised targets.
+        posterior_, calibration_: for "bayes", the draws with their verdict, and held-out scores.
+        sizing_: each layer's widths and `N`, and held-out errors. It prints as a table.
+    """
+
+    def __init__(
+        self,
+        method: Literal["erm", "bayes"] = "erm",
+        *,
+        hidden: Literal["auto"] | Sequence[int] = "auto",
+        start: Sequence[int] = (72, 72, 72),
+        radius: Literal["auto"] | float = "auto",
+        activation: str = "relu",
+        steps: int | None = None,
+        sampler: Literal["mclmc", "nuts"] = "mclmc",
+        effort: int | None = None,
+        impute: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.method = method
+        self.hidden = hidden
+        self.start = start
+        self.radius = radius
+        self.activation = activation
+        self.steps = steps
+        self.sampler = sampler
+        self.effort = effort
+        self.impute = impute
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, *, progress: Progress = silent, checkpoint: Checkpoint | None = None) -> Self:
+        """Make every choice on some held-out rows, measure the error on others, then fit on every row.
+
+        With a `dk.Checkpoints` and a fixed `random_state`, sampling resumes where a killed fit stopped.
+        """
+        self._check_settings()
+        table = self._table(X)
+        refuse_numbers_as_text(table)
+        if y is None:
+            raise ValueError("Regressor requires y to be passed, but the target y is None")
+        targets = _targets(y, len(table))
+        if len(table) < MIN_ROWS:
+            raise ValueError(f"fitting needs at least {MIN_ROWS} rows, but n_samples = {len(table)}")
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        random = np.random.default_rng(seed)
+        hidden = None if isinstance(self.hidden, str) else tuple(self.hidden)
+        radius = None if self.radius == "auto" else float(self.radius)
+        trainer = Trainer(jax.random.key(seed), hidden or tuple(self.start), self.activation, self.steps)
+        if self.method == "erm":
+            folds = make_folds(random, table, targets)
+            choice = choose(folds.choosing, trainer, radius, hidden is None, progress)
+            self.network_, self.sizing_ = fit_chosen(folds, choice, progress)
+            self.posterior_, self.calibration_, final = None, None, folds.final
+        else:
+            settings = Sampling(hidden, radius, self.sampler, self.effort, checkpoint)
+            self.posterior_, final, self.sizing_, self.calibration_ = fit_bayes(
+                random, table, targets, trainer, settings, progress
+            )
+            self.network_ = None
+        self.encoding_, self.target_ = final.encoding, final.target
+        self.flat_target_ = np.asarray(y).ndim == 1
+        validate_data(self, X, skip_check_array=True)
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The prediction for each row and, if asked, the standard deviation of a new observation there."""
+        x = self._inputs(X)
+        mean = self._shaped(self.target_.restore(self._predictor().predict(x)))
+        return (mean, self._shaped(self._predictor().std(x) * self.target_.spread)) if return_std else mean
+
+    def predict_interval(
+        self, X: Any, level: float = 0.9, of: Literal["observation", "mean"] = "observation"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of an interval for a new observation or, with "bayes", for the mean.
+
+        An interval for an observation is calibrated on the rows that `fit` held out.
+        """
+        x = self._inputs(X)
+        if self.calibration_ is not None and of == "observation":
+            level = self.calibration_.nominal(level)
+        low, high = self._predictor().interval(x, level, of)
+        return self._shaped(self.target_.restore(low)), self._shaped(self.target_.restore(high))
+
+    def log_likelihood(self, X: Any, y: Any) -> np.ndarray:
+        """The log predictive density of each row's `y`, in the target's units."""
+        x = self._inputs(X)
+        targets = _targets(y, len(x))
+        if targets.shape[1] != len(self.target_.spread):
+            raise ValueError(f"y has {targets.shape[1]} columns, but the model predicts {len(self.target_.spread)}")
+        if not self.target_.spread.all():
+            raise ValueError("the target was constant in training, so it has no density")
+        return self._predictor().log_likelihood(x, self.target_.standardise(targets)) - self.target_.log_volume
+
+    def unfamiliar(self, X: Any) -> np.ndarray:
+        """For each cell of `X`, whether it lies outside the training range or is an unseen category."""
+        table = self._known_table(X)
+        return self.encoding_.unfamiliar(table)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        tags.input_tags.allow_nan = self.impute
+        return tags
+
+    def _predictor(self) -> Posterior | Conformal:
+        if self.posterior_ is not None:
+            return self.posterior_
+        misses = self.target_.standardise(self.sizing_.observed) - self.target_.standardise(self.sizing_.predicted)
+        return Conformal(cast(Network, self.network_), misses)
+
+    def _check_settings(self) -> None:
+        if self.method not in ("erm", "bayes"):
+            raise ValueError(f"method must be 'erm' or 'bayes', not {self.method!r}")
+        widths = self.start if isinstance(self.hidden, str) and self.hidden == "auto" else self.hidden
+        if np.ndim(widths) != 1 or len(widths) == 0:
+            raise ValueError(f"hidden must be 'auto' or a tuple of widths, not {widths!r}")
+        layer_shapes((1, *widths, 1))
+        if self.radius != "auto" and (isinstance(self.radius, str) or not self.radius > 0):
+            raise ValueError(f"radius must be 'auto' or a positive number, not {self.radius!r}")
+
+    def _table(self, X: Any) -> pd.DataFrame:
+        if isinstance(X, pd.DataFrame) and 0 not in X.shape:
+            table = typed(X)
+        else:
+            table = pd.DataFrame(check_array(X, dtype=float, ensure_all_finite=False, estimator=self))  # pyright: ignore
+        require_complete(table, allow_missing=self.impute)
+        return table
+
+    def _known_table(self, X: Any) -> pd.DataFrame:
+        check_is_fitted(self)
+        table = self._table(X)
+        validate_data(self, X, skip_check_array=True, reset=False)
+        return table
+
+    def _inputs(self, X: Any) -> np.ndarray:
+        table = self._known_table(X)
+        return self.encoding_.encode(table)
+
+    def _shaped(self, values: np.ndarray) -> np.ndarray:
+        return values[:, 0] if self.flat_target_ else values
+
+
+def _targets(y: Any, rows: int) -> np.ndarray:
+    targets: Any = check_array(y, ensure_2d=False, dtype=float, ensure_all_finite=False)  # pyright: ignore
+    if len(targets) != rows:
+        raise ValueError(f"X has {rows} rows, but y has {len(targets)}")
+    require_finite("y", targets)
+    return targets.reshape(rows, -1)

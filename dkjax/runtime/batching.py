@@ -1,0 +1,76 @@
+"""Rows in batches of one shape, so that a program compiles once and memory stays bounded."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import Generic, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from dkjax.runtime.devices import paced
+from dkjax.runtime.threads import has_accelerator, in_threads
+
+T = TypeVar("T")
+FEW_BATCHES = 8  # too few to repay starting threads
+
+
+class Batch(NamedTuple, Generic[T]):
+    """A pytree of host arrays whose first `rows` rows are real. The others are copies that fill it up."""
+
+    arrays: T
+    rows: int
+
+
+def batches(parts: Iterable[T], size: int) -> Iterator[Batch[T]]:
+    """Regroup pytrees of host arrays, with rows along the first axis, into batches of exactly `size` rows.
+
+    A batch may be a view of its part, so it is valid only for as long as that is.
+
+    >>> [(batch.tolist(), rows) for batch, rows in batches([np.arange(3), np.arange(3, 5)], 2)]
+    [([0, 1], 2), ([2, 3], 2), ([4, 4], 1)]
+    """
+    for _, alike in groupby(parts, _row_shapes):
+        waiting: list[T] = []
+        count = 0
+        for part in alike:
+            start, length = 0, count_rows(part)
+            while count + length - start >= size:
+                stop = start + size - count
+                yield Batch(join_rows([*waiting, take_rows(part, slice(start, stop))]), size)
+                waiting, count, start = [], 0, stop
+            if start < length:
+                # A copy, because whoever made the part may overwrite it to make the next.
+                waiting.append(take_rows(part, np.arange(start, length)))
+                count += length - start
+        if count:
+            yield Batch(take_rows(join_rows(waiting), np.arange(size) % count), count)
+
+
+def map_rows(function: Callable[..., jax.Array], *columns: np.ndarray, size: int = 1024) -> np.ndarray:
+    """Apply a compiled function of rows to all the rows of `columns`."""
+    rows = len(columns[0])
+    if rows == 0:
+        raise ValueError("there are no rows to predict")
+    arguments = [batch.arrays for batch in batches([columns], size)]
+    if has_accelerator() or len(arguments) < FEW_BATCHES:
+        results = jax.device_get(list(paced(function(*batch) for batch in arguments)))
+    else:
+        results = in_threads(lambda batch: np.asarray(function(*batch)), arguments)
+    return np.concatenate(results)[:rows]
+
+
+def count_rows(arrays: PyTree) -> int:
+    return len(jax.tree.leaves(arrays)[0])
+
+
+def take_rows(arrays: T, index: slice | np.ndarray) -> T:
+    return jax.tree.map(lambda array: array[index], arrays)
+
+
+def join_rows(parts: list[T]) -> T:
+    return parts[0] if len(parts) == 1 else jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+
+def _row_shapes(arrays: PyTree) -> list[tuple[int, ...]]:
+    return [array.shape[1:] for array in jax.tree.leaves(arrays)]

@@ -1,0 +1,39 @@
+"""How results print."""
+
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Tabular:
+    """A result that prints as a table and a few sentences, in a terminal and in Jupyter."""
+
+    def columns(self) -> dict[str, Any]:
+        """The table's columns by heading. The first one names the rows."""
+        raise NotImplementedError
+
+    def remarks(self) -> list[str]:
+        raise NotImplementedError
+
+    def table(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.columns())
+
+    def __repr__(self) -> str:
+        table = self.table().to_string(index=False, float_format="{:.4g}".format, na_rep="-")
+        return "\n".join([table, *self.remarks()])
+
+    def _repr_html_(self) -> str:
+        table = self.table().to_html(index=False, float_format="{:.4g}".format, na_rep="-")
+        return table + "".join(f"<p>{escape(remark)}</p>" for remark in self.remarks())
+
+
+def by_reason(left_whole: dict[str, str]) -> list[str]:
+    """One sentence for each reason why layers cannot shrink."""
+    return [
+        f"Left whole ({reason}): {', '.join(name for name, own in left_whole.items() if own == reason)}."
+        for reason in dict.fromkeys(left_whole.values())
+    ]

@@ -1,1 +1,0 @@
-"""Host drivers: they check input, batch it, make choices and give verdicts."""

@@ -1,0 +1,121 @@
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import dkjax as dk
+from dkjax.regression.encoding import Encoding
+
+QUICK = {"start": (16, 16), "steps": 300, "random_state": 0}
+NOISE = 0.1
+
+
+def table(seed, rows=500):
+    random = np.random.default_rng(seed)
+    x = random.uniform(-1, 1, (rows, 3))
+    return x, 2 * np.abs(x[:, 0]) + x[:, 1] + NOISE * random.standard_normal(rows)
+
+
+def rmse(model, x, y):
+    return np.sqrt(np.mean((model.predict(x) - y) ** 2))
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return dk.Regressor(**QUICK).fit(*table(0))
+
+
+def test_a_simple_function_gets_a_small_network_and_an_honest_error(fitted):
+    sizing, true_error = fitted.sizing_, rmse(fitted, *table(1, 5000))
+    assert true_error < 1.2 * NOISE
+    assert sizing.errors["small"] == pytest.approx(true_error, rel=0.2)
+    assert sizing.errors["linear"] == pytest.approx((1 / 3 + NOISE**2) ** 0.5, rel=0.15)
+    assert list(fitted.network_.hidden) == sizing.chosen == np.ceil(sizing.dof).tolist()
+    assert fitted.network_.parameters < sizing.parameters["wide"] / 2
+
+
+def test_pure_noise_is_not_reported_as_learned(random):
+    sizing = dk.Regressor(**QUICK).fit(table(0)[0], random.standard_normal(500)).sizing_
+    assert 0.85 < sizing.errors["small"] < 1.15
+
+
+def test_conformal_intervals_cover(fitted):
+    x, y = table(1, 5000)
+    low, high = fitted.predict_interval(x, level=0.9)
+    assert 0.85 < np.mean((low <= y) & (y <= high)) < 0.97
+    with pytest.raises(ValueError, match="too few"):
+        fitted.predict_interval(x, level=0.9999)
+    assert fitted.predict(x, return_std=True)[1] == pytest.approx(NOISE, rel=0.3)
+    assert fitted.log_likelihood(x, y).mean() == pytest.approx(-np.log(NOISE * (2 * np.pi * np.e) ** 0.5), abs=0.2)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_units_and_a_column_target_give_the_same_fit(fitted, unit):
+    x, y = table(0)
+    predicted = dk.Regressor(**QUICK).fit(x * unit, y[:, None] * unit).predict(x * unit)
+    np.testing.assert_allclose(predicted / unit, fitted.predict(x)[:, None], atol=0.02)
+
+
+def test_a_constant_column_is_ignored_and_a_constant_target_returned():
+    x, y = table(0)
+    x[:, 2] = np.resize([0.3, 0.1 + 0.2], 500)
+    model = dk.Regressor(**QUICK).fit(x, y)
+    np.testing.assert_array_equal(model.predict(x), model.predict(x + np.array([0, 0, 5])))
+    np.testing.assert_allclose(dk.Regressor(**QUICK).fit(x, np.full(500, 0.3)).predict(x), 0.3)
+
+
+def test_a_full_layer_is_trained_again_wider():
+    x, _ = table(0)
+    y = np.abs(x).sum(axis=1)
+    model = dk.Regressor(start=(3,), steps=300, random_state=0).fit(x, y)
+    assert model.sizing_.trained[0] >= 6
+    assert rmse(model, x, y) < 0.5 * y.std()
+
+
+def test_no_layer_is_widened_past_the_training_rows():
+    x, _ = table(0, rows=10)  # a fold trains on eight, so six units cannot double
+    stages = []
+    model = dk.Regressor(start=(3,), steps=300, random_state=0)
+    model.fit(x, np.abs(x).sum(axis=1), progress=lambda stage, _: stages.append(stage))
+    assert stages.count("starting again wider") == 1
+
+
+def test_categories_and_missing_numbers():
+    x, y = table(0)
+    frame = pd.DataFrame({"a": x[:, 0], "side": np.where(x[:, 1] > 0, "up", "down")})
+    y += np.sign(x[:, 1]) - x[:, 1]
+    frame.loc[3, "a"] = np.nan
+    with pytest.raises(ValueError, match=r"'a' holds a NaN.*row 3"):
+        dk.Regressor(**QUICK).fit(frame, y)
+    model = dk.Regressor(impute=True, **QUICK).fit(frame, y)
+    new = pd.DataFrame({"a": [0.5, 0.5, np.nan, frame.a.median(), 9], "side": ["up", "down", "up", "up", "left"]})
+    predicted = model.predict(new)
+    assert predicted[:2] == pytest.approx([2, 0], abs=0.1)
+    assert predicted[2] == predicted[3]
+    assert model.unfamiliar(new).sum(axis=1).tolist() == [0, 0, 0, 0, 2]
+
+
+def test_columns_keep_their_meaning_whatever_pandas_makes_of_them():
+    x, _ = table(0)
+    codes = np.append(np.resize([1.0, 2.0], 499), np.nan)
+    frame = pd.DataFrame({"price": [Decimal(value) for value in x[:, 0]], "code": pd.Categorical(codes)})
+    y = x[:, 0] + np.nan_to_num(codes)
+    model = dk.Regressor(impute=True, **QUICK).fit(frame, y)
+    assert model.predict(pd.DataFrame({"price": [None, None], "code": [1, 2]})) == pytest.approx([1, 2], abs=0.2)
+    with pytest.raises(ValueError, match=r"'price' holds numbers and '\?'"):
+        model.fit(frame.assign(price=[*map(str, x[1:, 0]), "?"]), y)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"method": "x"}, "method"), ({"hidden": 50}, "tuple of widths"), ({"radius": -1}, "radius")],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        dk.Regressor(**settings).fit(*table(0))
+
+
+def test_a_missing_value_does_not_rename_the_other_categories():
+    whole, gappy = (pd.DataFrame({"band": pd.cut([1, second, 5, 9], [0, 4, 10])}) for second in (2, np.nan))
+    assert Encoding.of(whole).unfamiliar(gappy).ravel().tolist() == [False, True, False, False]

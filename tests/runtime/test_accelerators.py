@@ -1,0 +1,102 @@
+"""What can be checked of GPUs and TPUs without one."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from flax import nnx
+
+import dkjax as dk
+from dkjax.models.adapt import adapt
+from dkjax.posterior import predictive, samplers, sampling
+from dkjax.posterior.density import Problem
+from dkjax.regression.folds import Fold
+from dkjax.regression.sizing import Trainer
+from dkjax.runtime import threads
+from dkjax.shrinking import passes
+from dkjax.spectra.stream import _count, _Tally
+from tests import oracles
+
+X = np.random.default_rng(0).standard_normal((64, 3)).astype("f")
+Y, RADII = np.abs(X[:, :1]), dk.Radii(2.0, 1.0)
+
+
+def problem(x):
+    ones = jnp.ones(1)
+    return Problem(x, jnp.asarray(Y), jnp.ones(len(x)), None, None, ones, ones, (3, 4, 1), "relu", True)
+
+
+def chains(sampler):
+    def advance(key, x):
+        first = samplers.start(key, jnp.zeros(problem(x).dimension))
+        return samplers.advance(first, problem(x), samplers.Settings(5, 8), sampler, 2)
+
+    return advance
+
+
+def intervals(key, x):
+    draws, _ = jax.vmap(problem(x).unpack)(jax.random.normal(key, (5, problem(x).dimension)))
+    return predictive.observation_quantiles(draws, x, jnp.array([0.1, 0.9]))
+
+
+def streaming(key, x):
+    tally = _Tally(dk.Moments.zeros(3), jnp.zeros((8, 3)), jnp.full(3, -1))
+    return _count(None, tally, jnp.tile(x, (200, 1)), jnp.ones(12_800, bool), jnp.arange(8), 0)
+
+
+def flax_slopes():
+    model = nnx.Sequential(nnx.Linear(3, 8, rngs=nnx.Rngs(0)), nnx.gelu, nnx.Linear(8, 2, rngs=nnx.Rngs(1)))
+    model = adapt(model, X[:2], None, None, None)
+    names, used = (model.blocks[0].name,), np.ones(len(X), bool)
+    return lambda key, x: list(
+        passes._slopes(model.run, "kl", names, model.params, model.params, x, used, key, 0, 1.0).values()
+    )
+
+
+PROGRAMS = {
+    "moments": lambda: streaming,
+    "eigenvalues": lambda: lambda key, x: dk.leverage_scores(dk.gram(x), 0.1),
+    "blockwise": lambda: lambda key, x: dk.fit_erm(key, x, Y, hidden=(32,), radii=RADII, batch_size=8).risk,
+    "soap": lambda: lambda key, x: dk.fit_erm(key, x, Y, hidden=(4,), radii=RADII, optimizer="soap").risk,
+    "nuts": lambda: chains("nuts"),
+    "mclmc": lambda: chains("mclmc"),
+    "intervals": lambda: intervals,
+    "flax": flax_slopes,
+}
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_the_core_lowers_as_one_vmapped_program_with_full_float32_products(name, platform):
+    program, keys = PROGRAMS[name](), jax.random.split(jax.random.key(0))
+    batched = jax.jit(lambda keys, x: jax.tree.leaves(jax.vmap(program)(keys, x)))
+    module = jax.export.export(batched, platforms=[platform])(keys, np.stack([X, X])).mlir_module()
+    products = re.findall(r"stablehlo\.dot_general.*", module)
+    assert products and all("precision = [HIGHEST, HIGHEST]" in product for product in products)
+    assert not re.search(r"[<x]f64>|callback", module)
+
+
+def test_an_accelerator_trains_all_folds_and_radii_at_once_to_the_same_risks(monkeypatch):
+    folds = [Fold.of(pd.DataFrame(X), y, np.arange(10)) for y in (Y, X[:, :1])]
+    jobs = [(fold, radius) for fold in folds for radius in (0.5, 0.8)]
+
+    def risks():
+        networks = Trainer(jax.random.key(0), (16,), "relu", 300).train(jobs)
+        pairs = zip(networks, jobs, strict=True)
+        return [np.mean((oracles.forward(net, f.x) - f.y)[f.training] ** 2) for net, (f, _) in pairs]
+
+    threaded = risks()
+    monkeypatch.setattr(threads, "has_accelerator", lambda: True)
+    monkeypatch.setattr(threads, "in_threads", None)
+    np.testing.assert_allclose(risks(), threaded, rtol=0.03)
+
+
+def test_an_accelerator_runs_all_chains_at_once(monkeypatch):
+    monkeypatch.setattr(sampling, "has_accelerator", lambda: True)
+    with oracles.compilations() as names:
+        posterior = dk.sample_posterior(jax.random.key(0), X, Y, hidden=(4,), warmup=30, draws=20, effort=32)
+    assert names.count("jit(advance_together)") == 1 and "jit(advance)" not in names
+    np.testing.assert_allclose(posterior.predict(X), Y, atol=0.1)
