@@ -18,8 +18,9 @@ from dkjax.posterior.posterior import Posterior, judged
 from dkjax.posterior.prior import block_radii, sample_prior
 from dkjax.posterior.samplers import SAMPLERS, Chain, Settings, advance, start
 from dkjax.runtime.checks import regression_rows
+from dkjax.runtime.devices import default_devices, has_accelerator
 from dkjax.runtime.progress import Progress, silent
-from dkjax.runtime.threads import has_accelerator, in_threads, unless_stopped, unstacked
+from dkjax.runtime.threads import in_threads, unless_stopped, unstacked
 from dkjax.training.erm import fit_erm
 
 MAX_PARAMETERS = 100_000
@@ -85,7 +86,7 @@ def sample_posterior(
         states, one_round = jax.device_get(states), threaded(plan)
     else:
         states = unstacked(jax.vmap(begin)(keys), chains)
-        one_round = sharded(plan, devices or jax.local_devices()[:chains])
+        one_round = sharded(plan, devices or default_devices()[:chains])
     name = digest(jax.random.key_data(key), problem, settings, init, sampler, chains, draws) if checkpoint else ""
     records = run(plan, states, one_round, name, checkpoint, progress)
     progress("judging the chains", 1)

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from dkjax.runtime.devices import paced
-from dkjax.runtime.threads import has_accelerator, in_threads
+from dkjax.runtime.devices import has_accelerator, paced
+from dkjax.runtime.threads import in_threads
 
 T = TypeVar("T")
 FEW_BATCHES = 8  # too few to repay starting threads

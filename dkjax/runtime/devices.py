@@ -15,6 +15,16 @@ Split = NamedSharding | None
 """How rows are shared out between devices, if they are."""
 
 
+def default_devices() -> list[jax.Device]:
+    """This host's devices, or those that the caller chose with `jax.default_device`."""
+    chosen = jax.default_device.value
+    return [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
+
+
+def has_accelerator() -> bool:
+    return default_devices()[0].platform != "cpu"
+
+
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
