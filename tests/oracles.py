@@ -1,9 +1,11 @@
 """Naive float64 NumPy versions of what the library computes, and data with planted structure."""
 
+import tracemalloc
 from contextlib import contextmanager
 
 import jax
 import numpy as np
+import pytest
 
 SLOPES = {"relu": 0.0, "leaky_relu": 0.01, "identity": 1.0}
 
@@ -57,3 +59,15 @@ def compilations():
         yield names
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def assert_refused_early(call, way_out):
+    """`call()` fails with a message that names `way_out`, before it has allocated 50 MB."""
+    with pytest.raises(ValueError, match=way_out):
+        call()  # the first call also imports
+    tracemalloc.start()
+    with pytest.raises(ValueError, match=way_out):
+        call()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 5e7

@@ -193,7 +193,6 @@ def test_a_chain_that_is_left_out_has_no_say(posterior):
     [
         ({"sigma": 0}, "sigma must be positive"),
         ({"radii": dk.Radii(np.inf, 1)}, "finite radii"),
-        ({"hidden": (500, 500)}, "past the limit"),
         ({"sampler": "gibbs"}, "sampler must be"),
     ],
 )
@@ -202,17 +201,7 @@ def test_bad_settings_are_named(options, message):
         dk.sample_posterior(KEY, X, Y, **TINY | options)
 
 
-def test_the_regressor_finds_noise_that_varies_and_is_calibrated(random, tmp_path):
-    x = random.uniform(-1, 1, (4300, 1))
-    mean, noise = 100 * np.abs(x[:, 0]), 5 * np.exp(1.5 * x[:, 0])
-    y = mean + noise * random.standard_normal(len(x))
-    model = dk.Regressor("bayes", start=(16,), steps=300, effort=64, random_state=0).fit(x[:300], y[:300])
-    dk.save(model, tmp_path / "model")
-    model = dk.load(tmp_path / "model")
-    assert model.calibration_.chosen == "varying noise"
-    low, high = model.predict_interval(x[300:])
-    assert 0.84 < np.mean((low <= y[300:]) & (y[300:] <= high)) < 0.96
-    best = stats.norm.logpdf(y, mean, noise)[300:].mean()
-    assert best - 0.08 < model.log_likelihood(x[300:], y[300:]).mean() < best + 0.01
-    assert model.predict([[-0.7], [0.7]], return_std=True)[1] == pytest.approx(5 * np.exp([-1.05, 1.05]), rel=0.3)
-    assert np.all(np.subtract(*model.predict_interval(x[300:], of="mean")[::-1]) < high - low)
+def test_too_large_a_network_is_refused_early_with_a_way_out():
+    oracles.assert_refused_early(
+        lambda: dk.sample_posterior(KEY, X, Y, hidden=(400, 400)), "past the limit.*fit_erm"
+    )

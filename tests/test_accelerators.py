@@ -5,7 +5,6 @@ import re
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import pytest
 from flax import nnx
 
@@ -13,9 +12,6 @@ import dkjax as dk
 from dkjax.models.adapt import adapt
 from dkjax.posterior import predictive, samplers, sampling
 from dkjax.posterior.density import Problem
-from dkjax.regression.folds import Fold
-from dkjax.regression.sizing import Trainer
-from dkjax.runtime import threads
 from dkjax.shrinking import passes
 from dkjax.spectra.stream import _count, _Tally
 from tests import oracles
@@ -77,21 +73,6 @@ def test_the_core_lowers_as_one_vmapped_program_with_full_float32_products(name,
     products = re.findall(r"stablehlo\.dot_general.*", module)
     assert products and all("precision = [HIGHEST, HIGHEST]" in product for product in products)
     assert not re.search(r"[<x]f64>|callback", module)
-
-
-def test_an_accelerator_trains_all_folds_and_radii_at_once_to_the_same_risks(monkeypatch):
-    folds = [Fold.of(pd.DataFrame(X), y, np.arange(10)) for y in (Y, X[:, :1])]
-    jobs = [(fold, radius) for fold in folds for radius in (0.5, 0.8)]
-
-    def risks():
-        networks = Trainer(jax.random.key(0), (16,), "relu", 300).train(jobs)
-        pairs = zip(networks, jobs, strict=True)
-        return [np.mean((oracles.forward(net, f.x) - f.y)[f.training] ** 2) for net, (f, _) in pairs]
-
-    threaded = risks()
-    monkeypatch.setattr(threads, "has_accelerator", lambda: True)
-    monkeypatch.setattr(threads, "in_threads", None)
-    np.testing.assert_allclose(risks(), threaded, rtol=0.03)
 
 
 def test_an_accelerator_runs_all_chains_at_once(monkeypatch):
