@@ -4,18 +4,20 @@ Until the end, a removed unit is one whose outgoing weights are zero. Shapes the
 and a search over widths reuses the same compiled programs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from dkjax.models.plain import from_network
 from dkjax.models.protocol import Block, Params, narrow
+from dkjax.network.layers import Network
 from dkjax.runtime.progress import Progress, silent
 from dkjax.shrinking.distillation import Imitation, longest_steps, widest
 from dkjax.shrinking.passes import Comparison, Error, Finalized, Passes
-from dkjax.shrinking.rows import Rows
+from dkjax.shrinking.rows import Rows, collect_rows
 from dkjax.shrinking.selection import Ranking, Regression, rank_units
 from dkjax.training.descent import descend
 
@@ -100,6 +102,13 @@ class Cutter:
                 break
             params = best
         return Cut(params, cut.kept), error
+
+
+def cut_network(network: Network, x: np.ndarray, widths: Sequence[int], progress: Progress = silent) -> Network:
+    """Keep the best units of each hidden layer and refit by least squares on all of `x`, measuring no error."""
+    model, rows = from_network(network), collect_rows(x)
+    cut = Cutter(Passes(model, rows, "rms", 0), rows, progress).cut(dict(zip(model.layers, widths, strict=True)))
+    return model.build(narrow(model.balance(cut.params), model.blocks, cut.kept))
 
 
 class Tuning(NamedTuple):

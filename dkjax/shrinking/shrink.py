@@ -14,9 +14,9 @@ from dkjax.network.layers import Network
 from dkjax.runtime.progress import Progress, silent
 from dkjax.runtime.tabular import Tabular, by_reason
 from dkjax.shrinking.distances import DISTANCES
+from dkjax.shrinking.fitting import Candidate, LeverageSearch, Search
 from dkjax.shrinking.passes import Passes
 from dkjax.shrinking.rows import Mask, Rows, collect_rows
-from dkjax.shrinking.search import Candidate, LeverageSearch, Search
 
 MIN_ROWS = 16
 MAX_HELD_OUT = 8192

@@ -15,7 +15,7 @@ from dkjax.models.plain import from_network
 from dkjax.models.protocol import narrow
 from dkjax.network.layers import run
 from dkjax.shrinking.augmentation import nearby_rows
-from dkjax.shrinking.search import TUNING_ROWS
+from dkjax.shrinking.fitting import TUNING_ROWS
 from dkjax.shrinking.selection import Regression, rank_units
 from dkjax.training.descent import rise_and_fall
 from experiments.harness import Results, geometric_mean, load_split, parser, show, standardised, timed

@@ -281,5 +281,5 @@ def test_a_short_text_is_filled_out_so_that_unseen_words_do_no_harm(monkeypatch)
         return dk.shrink(nnx.Sequential(*layers), text, keep=0.5, tune=False, validation=other).error
 
     filled_out = error()
-    monkeypatch.setattr("dkjax.shrinking.search.renamed_rows", lambda _, tokens: tokens)
+    monkeypatch.setattr("dkjax.shrinking.fitting.renamed_rows", lambda _, tokens: tokens)
     assert filled_out < 0.8 * error()

@@ -28,6 +28,6 @@ RECORDS = [
         format_1="Shrunk",
     ),
     Record(
-        "candidate", "dkjax.shrinking.search:Candidate", ("widths", "parameters", "error"), format_1="Candidate"
+        "candidate", "dkjax.shrinking.fitting:Candidate", ("widths", "parameters", "error"), format_1="Candidate"
     ),
 ]

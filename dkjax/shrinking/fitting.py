@@ -1,0 +1,143 @@
+"""Trying widths: fitting on one set of rows, and judging on another."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from dkjax.models.plain import from_network, resized
+from dkjax.models.protocol import narrow
+from dkjax.runtime.progress import Progress
+from dkjax.shrinking.allocation import share_units
+from dkjax.shrinking.augmentation import nearby_rows, renamed_rows
+from dkjax.shrinking.cutting import Cut, Cutter, Tuning, tuned
+from dkjax.shrinking.passes import Error, Passes
+from dkjax.shrinking.rows import Rows
+from dkjax.theory.quadrature import build_quadrature
+
+MIN_REFIT_ROWS, MAX_REFIT_ROWS = 8192, 32_768
+TUNING_ROWS = 131_072
+TUNING_STEPS = 3000
+# Multiply-adds of the original's forward pass: the defaults shorten for a model so large that they exceed these.
+TUNING_WORK, CORRECTING_WORK = 8e12, 2e12
+
+
+class Candidate(NamedTuple):
+    """One point of a size-against-error curve."""
+
+    widths: dict[str, int]
+    parameters: int
+    error: float
+
+
+class Search:
+    """The default method: eliminate, refit, correct and tune."""
+
+    def __init__(
+        self,
+        passes: Passes,
+        fit: Rows,
+        choose: Rows,
+        tune: bool | int,
+        multiple_of: int,
+        random: np.random.Generator,
+        progress: Progress,
+    ) -> None:
+        self.passes, self.fit, self.choose = passes, fit, choose
+        self.multiple_of, self.progress, self.seed = multiple_of, progress, int(random.integers(2**31))
+        self.full = {block.name: block.width for block in passes.model.blocks}
+        self.measured: list[Candidate] = []
+        cost = passes.footprint
+        plenty, refitting = _with_invented_rows(random, fit, cost.positions)
+        enough = max(32 * passes.widest, MIN_REFIT_ROWS)  # twice as many gain about 1% of the error
+        self.cutter = Cutter(passes, plenty[: min(refitting, enough, MAX_REFIT_ROWS)], progress)
+        self.rounds = min(int(CORRECTING_WORK / (cost.work * len(self.cutter.rows))), 4)
+        batch = int(np.clip(512 // cost.positions, 1, 128))
+        steps = int(np.clip(TUNING_WORK / (cost.work * batch), 100, TUNING_STEPS)) if tune is True else int(tune)
+        self.tuning = Tuning(plenty, steps, batch, self.seed)
+
+    def share(self, total: int) -> dict[str, int]:
+        costs = {name: ranking.costs for name, ranking in self.cutter.rankings.items()}
+        return share_units(costs, total, self.multiple_of)
+
+    def attempt(self, widths: dict[str, int], room: dict[str, int] | None = None) -> tuple[Cut, Error]:
+        if widths == self.full:
+            return self.cutter.cut(widths), Error(0.0, 0.0, 0.0)
+        cut, error = self._fitted(widths, room or widths)
+        self.measured.append(self._candidate(widths, error.value))
+        return cut, error
+
+    def narrowest(self, tolerance: float) -> Cut:
+        """Bisect the number of units on a log scale, leaving two standard errors of margin."""
+        best = self.cutter.cut(self.full)
+        too_few, enough = sum(self.share(0).values()) - 1, sum(self.full.values())
+        while enough - too_few > max(self.multiple_of, 0.06 * too_few):
+            total = int(np.clip(round(np.sqrt(too_few * enough)), too_few + 1, enough - 1))
+            widths = self.share(total)
+            cut, error = self.attempt(widths, self._room(widths))
+            if error.value + 2 * error.standard_error <= tolerance:
+                best, enough = cut, total
+            else:
+                too_few = total
+        return best
+
+    def estimated(self, error: Error) -> list[Candidate]:
+        """The whole curve before corrections and tuning, from the sum of the dropped units' costs."""
+        curve = []
+        for total in np.unique(np.arange(1, 21) * sum(self.full.values()) // 20):
+            widths = self.share(int(total))
+            loss = sum(self.cutter.rankings[name].costs[width:].sum() for name, width in widths.items())
+            curve.append(
+                self._candidate(widths, loss if error.variance is None else (loss / error.variance) ** 0.5)
+            )
+        return curve
+
+    def _fitted(self, widths: dict[str, int], room: dict[str, int]) -> tuple[Cut, Error]:
+        cut, error = self.cutter.corrected(self.cutter.cut(widths), self.choose, self.rounds)
+        if not self.tuning.steps:
+            return cut, error
+        self.progress(stage := f"tuning {sum(widths.values())} units", 0)
+        trained = tuned(self.passes, cut, error, self.tuning, room, lambda _, done: self.progress(stage, done))
+        trained_error = self.passes.error(trained.params, self.choose)
+        return (trained, trained_error) if trained_error.value < error.value else (cut, error)
+
+    def _candidate(self, widths: dict[str, int], error: float) -> Candidate:
+        model = self.passes.model
+        shapes = jax.tree.map(lambda array: np.broadcast_to(False, array.shape), model.params)
+        kept = {name: np.arange(width) for name, width in widths.items()}
+        return Candidate(widths, model.count(narrow(shapes, model.blocks, kept)), float(error))
+
+    def _room(self, widths: dict[str, int]) -> dict[str, int]:
+        """One of four sizes of array that holds these widths, so that tuning compiles at most four times."""
+        shares = max(widths[name] / full for name, full in self.full.items())
+        share = 2.0 ** max(np.ceil(np.log2(shares)), -3)
+        return {name: int(np.ceil(share * full)) for name, full in self.full.items()}
+
+
+class LeverageSearch(Search):
+    """Theorem 1's construction as it stands, at the `lam` where each width is twice `N(lam)`."""
+
+    def _fitted(self, widths: dict[str, int], room: dict[str, int]) -> tuple[Cut, Error]:
+        original = self.passes.model.build(self.passes.model.params)
+        x = self.fit[:MAX_REFIT_ROWS].inputs
+        built = build_quadrature(jax.random.key(self.seed), original, x, list(widths.values()), oversampling=2)
+        params = from_network(resized(built.network, original.hidden)).params
+        kept = {name: np.arange(width) for name, width in widths.items()}
+        cut = Cut(params, kept, dict(zip(widths, map(np.asarray, built.sources), strict=True)))
+        return cut, self.passes.error(params, self.choose)
+
+
+def _with_invented_rows(random: np.random.Generator, rows: Rows, positions: int) -> tuple[Rows, int]:
+    """A small table or a short text followed by new rows like its own, and how many of them all to refit on."""
+    x = rows.inputs
+    if not (isinstance(x, np.ndarray) and x.ndim == 2):
+        return rows, len(rows)
+    total = min(TUNING_ROWS, 2**26 // x.shape[1])
+    if x.dtype.kind == "f" and rows.mask.ndim == 1 and len(x) <= total // 4:
+        filled = np.vstack([x, nearby_rows(random, x, total - len(x))])
+        return Rows(filled, np.ones(total, bool)), max(len(x), MIN_REFIT_ROWS)
+    is_text = x.dtype.kind in "iu" and 1 < x.shape[1] == positions
+    if is_text and x.size <= TUNING_ROWS and len(np.unique(x)) < x.max() / 2:
+        copies = [x, *(renamed_rows(random, x) for _ in range(3))]
+        return Rows(np.vstack(copies), np.concatenate([rows.mask] * len(copies))), 3 * len(x) // 2
+    return rows, len(rows)
