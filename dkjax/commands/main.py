@@ -2,17 +2,15 @@
 
 import atexit
 import gc
-import os
 import signal
 import sys
-from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-import platformdirs
 import typer
 
+from dkjax.commands.cache import compilation_cache
 from dkjax.files.options import ReadOptions
 
 app = typer.Typer(
@@ -117,15 +115,6 @@ def demo(method: Estimator = Method.erm, seed: Seed = 0) -> None:
     run_demo(method.value, seed)
 
 
-def _keep_compiled_programs() -> None:
-    """Turn on JAX's persistent cache, unless the user's own JAX settings say otherwise."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        with suppress(OSError):  # a read-only home costs only time
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = platformdirs.user_cache_dir("dkjax", ensure_exists=True)
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(2**25))  # JAX lists the folder at every write
-
-
 def _collect_garbage_seldom() -> None:
     """Imports and tracing make many lasting objects. Sweeping them, above all at exit, takes a fifth of a run."""
     gc.set_threshold(100_000)
@@ -134,8 +123,8 @@ def _collect_garbage_seldom() -> None:
 
 def main() -> None:
     _collect_garbage_seldom()
-    _keep_compiled_programs()
     try:
-        app()
+        with compilation_cache():
+            app()
     except (ValueError, OSError, FloatingPointError) as error:
         sys.exit(f"dkjax: {error}")
