@@ -15,7 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
-from dkjax.files.store import write_atomically
+from dkjax.files.writing import write_atomically
 
 
 def parser(doc, data=False):

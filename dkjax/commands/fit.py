@@ -10,8 +10,9 @@ from dkjax.display.progress_bar import progress_bar
 from dkjax.display.report import report
 from dkjax.display.summary import facts, in_words
 from dkjax.files.checkpoints import Checkpoints
-from dkjax.files.store import MODEL_FILE, save, write_atomically
+from dkjax.files.store import MODEL_FILE, as_bytes
 from dkjax.files.tables import ReadOptions, TrainingTable, read_training_table
+from dkjax.files.writing import destination, write_together
 from dkjax.regression.regressor import Regressor
 
 REPORT_FILE = "report.html"
@@ -28,15 +29,12 @@ def fit_table(
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    for name in (MODEL_FILE, REPORT_FILE):
-        if (out / name).exists() and not overwrite:
-            raise FileExistsError(f"{out / name} exists; pass --overwrite to replace it")
-    _require_writable(out)
+    _require_writable(out, overwrite)
     checkpoints = Checkpoints(out / "checkpoints")
     regressor, found = fitted(read_training_table(path, target, options), method, seed, checkpoints)
     regressor.missing_words_ = options.missing  # pyright: ignore[reportAttributeAccessIssue]
-    save(regressor, out / MODEL_FILE, overwrite=overwrite)
-    write_atomically(out / REPORT_FILE, report(found, regressor).encode(), overwrite=overwrite)
+    files = {out / REPORT_FILE: report(found, regressor).encode(), out / MODEL_FILE: as_bytes(regressor)}
+    write_together(files, overwrite=overwrite)
     checkpoints.clear()
     print(json.dumps(found, indent=2) if as_json else in_words(found, regressor))
     print(f"Saved the model and {REPORT_FILE} in {out}.", file=sys.stderr if as_json else sys.stdout)
@@ -52,9 +50,12 @@ def fitted(
     return regressor, facts(regressor, **vars(table))
 
 
-def _require_writable(out: Path) -> None:
+def _require_writable(out: Path, overwrite: bool) -> None:
     """Find out before the training, not after it."""
-    nearest = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-    if not nearest.is_dir():
-        raise NotADirectoryError(f"{nearest} is a file; --out needs a folder")
-    TemporaryFile(dir=nearest).close()
+    for path in (out / MODEL_FILE, out / REPORT_FILE):
+        if path.is_file() and not overwrite:
+            raise FileExistsError(f"{path} exists; pass --overwrite to replace it")
+        nearest = next(folder for folder in destination(path, overwrite=overwrite).parents if folder.exists())
+        if not nearest.is_dir():
+            raise NotADirectoryError(f"{nearest} is a file; --out needs a folder")
+        TemporaryFile(dir=nearest).close()

@@ -19,11 +19,14 @@ def with_checksum(tensors: Tensors, metadata: Metadata) -> bytes:
     return safetensors.numpy.save(tensors, metadata | {"sha256": _checksum(tensors, metadata)})
 
 
-def read_tensors(path: Path) -> tuple[Tensors, Metadata]:
+def read_tensors(path: Path, format_name: str) -> tuple[Tensors, Metadata]:
     path.open("rb").close()  # Python's own errors name the path and the cause
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+            metadata = file.metadata() or {}
+            if metadata.get("format") != format_name:  # before reading what may be gigabytes
+                raise ValueError("it was not written by dkjax as a saved result, or it is damaged")
+            return {name: file.get_tensor(name) for name in file.keys()}, metadata  # noqa: SIM118
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:  # the last two: a type NumPy lacks
         raise ValueError(f"it is damaged, or not a dkjax file ({error})") from error
 

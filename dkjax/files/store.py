@@ -2,12 +2,13 @@
 
 import json
 import os
-import secrets
 from pathlib import Path
 from typing import Any
 
 from dkjax.files import tree
 from dkjax.files.checksums import Metadata, Tensors, read_tensors, require_intact, with_checksum
+from dkjax.files.record import Stored
+from dkjax.files.writing import write_atomically
 
 FORMAT_VERSION = 2
 MODEL_FILE = "model.safetensors"  # in the folder that `dkjax fit` writes
@@ -33,36 +34,20 @@ def as_bytes(result: object) -> bytes:
 def load(path: str | os.PathLike[str], *, like: object = None) -> Any:
     """Read back what `save` wrote. A shrunk Flax model needs the original module as `like`."""
     try:
-        return tree.build(_stored_tree(*read_tensors(Path(path))), like)
+        return tree.build(_stored_result(*read_tensors(Path(path), "dkjax")), like)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from error
-    except (LookupError, TypeError) as error:
-        raise ValueError(f"cannot load {path}: it is damaged, or not a dkjax file ({error!r})") from error
 
 
-def _stored_tree(tensors: Tensors, metadata: Metadata) -> object:
-    if metadata.get("format") != "dkjax":
-        raise ValueError("it was not written by dkjax")
-    version = int(metadata["version"])
-    if version > FORMAT_VERSION:
+def _stored_result(tensors: Tensors, metadata: Metadata) -> Stored:
+    version = metadata.get("version", "")
+    if version.isdecimal() and int(version) > FORMAT_VERSION:
         raise ValueError(f"it has format version {version}, which needs a newer dkjax")
-    if version != 1:
+    if version != "1" or "sha256" in metadata:
         require_intact(tensors, metadata)
-    stored = tree.decode(json.loads(metadata["tree"]), tensors)
-    return tree.from_format_1(stored) if version == 1 else stored
-
-
-def write_atomically(path: Path, content: bytes, *, overwrite: bool) -> None:
-    """Write beside `path`, then rename, so that a kill or a full disk leaves any earlier file whole."""
-    if path.exists() and not overwrite:
-        raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        stored = tree.decode(json.loads(metadata["tree"]), tensors)
+        return tree.checked(tree.from_format_1(stored) if version == "1" else stored)
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        # Format 1 has no checksum, so its steps can meet anything.
+        raise ValueError(f"it is damaged, or not a dkjax file ({error!r:.200})") from error

@@ -27,6 +27,8 @@ def encode(value: object, tensors: Tensors, place: str = "") -> object:
         return {key: encode(item, tensors, f"{place}/{quote(key, safe='')}") for key, item in items.items()}
 
     if record := record_of(value):
+        if not all(hasattr(value, record.attribute(name)) for name in record.fields):
+            raise ValueError(f"dkjax cannot save a {type(value).__name__} that has not been fitted")
         names = [*record.fields, *(name for name in record.optional if hasattr(value, record.attribute(name)))]
         fields = {name: getattr(value, record.attribute(name)) for name in names}
         return {"kind": record.kind, "fields": each(record.before_saving(fields))}
@@ -78,23 +80,42 @@ def from_format_1(tree: object) -> object:
     return _map_records(step, tree)
 
 
-def build(tree: object, like: object) -> object:
-    """The result that a stored tree describes."""
+def checked(tree: object) -> Stored:
+    """The tree, if it is one record and every record in it has the fields of its schema."""
 
-    def instance(stored: Stored) -> object:
+    def check(stored: Stored) -> Stored:
         record = _BY_KIND[stored.kind]
         if wrong := (stored.fields.keys() ^ record.fields) - {*record.optional, *record.memory_only}:
             raise KeyError(f"the {record.kind}'s {min(wrong)}")
-        fields = record.after_loading(dict.fromkeys(record.memory_only) | stored.fields, like)
-        values = {record.attribute(name): value for name, value in fields.items()}
-        # By scikit-learn's convention, what a fit learned ends in "_" and is no argument of the constructor.
-        result = resolve_name(record.cls)(**{name: v for name, v in values.items() if not name.endswith("_")})
-        for name, value in values.items():
-            if name.endswith("_"):
-                setattr(result, name, value)
-        return result
+        return stored
 
-    return _map_records(instance, tree)
+    if not isinstance(tree, Stored):
+        raise TypeError("it holds no record")
+    _map_records(check, tree)
+    return tree
+
+
+def build(tree: Stored, like: object) -> object:
+    """The result that a stored tree describes."""
+
+    def restored(stored: Stored) -> object:
+        record = _BY_KIND[stored.kind]
+        fields = record.after_loading(dict.fromkeys(record.memory_only) | stored.fields, like)
+        try:
+            return _instance(record.cls, {record.attribute(name): value for name, value in fields.items()})
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"it is damaged (its {record.kind} is not valid: {error})") from error
+
+    return _map_records(restored, tree)
+
+
+def _instance(cls: str, attributes: Fields) -> object:
+    # By scikit-learn's convention, what a fit learned ends in "_" and is no argument of the constructor.
+    learned = [name for name in attributes if name.endswith("_")]
+    result = resolve_name(cls)(**{name: value for name, value in attributes.items() if name not in learned})
+    for name in learned:
+        setattr(result, name, attributes[name])
+    return result
 
 
 def _map_records(function: Callable[[Stored], object], tree: object) -> object:
