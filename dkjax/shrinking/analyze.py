@@ -17,7 +17,8 @@ from dkjax.network.layers import Network
 from dkjax.network.rescaling import canonical_scales
 from dkjax.runtime.progress import Progress, silent
 from dkjax.runtime.tabular import Tabular, by_reason
-from dkjax.shrinking.rows import Mask, footprint, regrouped, spread, stream_rows
+from dkjax.shrinking.passes import footprint
+from dkjax.shrinking.rows import Mask, masked_batches, spread, stream_rows
 from dkjax.spectra.moments import CHUNK_ROWS
 from dkjax.spectra.spectrum import DofRange, Spectrum
 from dkjax.spectra.stream import SpectrumStream
@@ -97,17 +98,16 @@ def analyze(
         raise ValueError(f"lam must be positive, not {lam}")
     parts = stream_rows(data, mask)
     first = next(parts)
-    adapted = adapt(model, first[:2].inputs, variables, call, layers)
+    adapted = adapt(model, first.first(2).inputs, variables, call, layers)
     size = footprint(adapted, first).batch_size(most=CHUNK_ROWS)
     params = jax.device_put(adapted.params)
     # The canonical scale of one layer depends on all the later ones.
     names = from_network(model).layers if isinstance(model, Network) else adapted.layers
     streams = {name: SpectrumStream(f"layer {name}") for name in names}
-    for rows in regrouped(chain([first], parts), size):
-        for index, (batch, used) in enumerate(rows.batches(size)):
-            progress("measuring spectra", index * size / len(rows))
-            for name, (values, counted) in _read(adapted.run, names, params, batch, used).items():
-                streams[name].add(values, counted, padding=max((index + 1) * size - len(rows), 0))
+    for index, (rows, real) in enumerate(masked_batches(chain([first], parts), size)):
+        progress("measuring spectra", min(index * size / first.examples, 1))
+        for name, (values, counted) in _read(adapted.run, names, params, *rows).items():
+            streams[name].add(values, counted, padding=size - real)
     spectra = {name: streams.pop(name).finish() for name in names}
     if isinstance(model, Network):
         spectra = _canonical(model, spectra)

@@ -1,32 +1,84 @@
-"""New inputs like the given ones, for the original model to label."""
+"""Synthetic inputs like the given ones. The original model labels them, so a short sample goes further."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
+
+from dkjax.runtime.batching import join_rows
+from dkjax.shrinking.rows import Rows
+
+ENOUGH = 131_072  # rows of a table, or tokens of a text
+NEIGHBOURS = 16
 
 
-def nearby_rows(random: np.random.Generator, x: np.ndarray, count: int) -> np.ndarray:
-    """New inputs near the rows of `x`: a row, moved along the difference of two of its neighbours.
+class Augmented(NamedTuple):
+    """The real rows, followed by synthetic ones."""
 
-    The original model labels them for free, which keeps a model tuned on few rows from memorising those.
+    rows: Rows
+    method: Literal["nearby rows", "renamed tokens"] | None
+    refit_rows: int
+    """How many of the rows a least-squares refit gains from."""
+
+
+def augmented(
+    random: np.random.Generator, rows: Rows, is_text: bool, accepts: Callable[[Rows], np.ndarray]
+) -> Augmented:
+    """Fill out a small table or a short text. `accepts` says on which rows the model's output is finite."""
+    x = rows.inputs
+    if not (isinstance(x, np.ndarray) and x.ndim == 2):
+        return Augmented(rows, None, rows.examples)
+    total = min(ENOUGH, 2**26 // x.shape[1])
+    if x.dtype.kind == "f" and rows.mask.ndim == 1 and len(x) <= total // 4 and _continuous_columns(x).any():
+        method, refit_rows = "nearby rows", max(len(x), 8192)
+        synthetic = Rows(nearby_rows(random, x, total - len(x)), np.ones(total - len(x), bool))
+    elif is_text and x.size <= ENOUGH and len(np.unique(x)) < x.max() / 2:
+        method, refit_rows = "renamed tokens", 3 * len(x) // 2
+        synthetic = join_rows([Rows(renamed_tokens(random, x), rows.mask) for _ in range(3)])
+    else:
+        return Augmented(rows, None, rows.examples)
+    return Augmented(join_rows([rows, synthetic.take(accepts(synthetic))]), method, refit_rows)
+
+
+def nearby_rows(
+    random: np.random.Generator, x: Float[np.ndarray, "rows columns"], count: int
+) -> Float[np.ndarray, "count columns"]:
+    """Rows of `x`, each moved along the difference of two of its neighbours.
+
+    A row that would leave the columns' range moves towards a neighbour instead. Codes and indicators stay as
+    they are, and so does whatever is linear in all the rows, such as shares that add up to 1.
     """
     from sklearn.neighbors import NearestNeighbors
 
-    spread = x.std(axis=0)
-    search = NearestNeighbors(n_neighbors=min(16, len(x))).fit(scaled := x / np.where(spread > 0, spread, 1))
+    scaled = x / np.where(x.std(axis=0) > 0, x.std(axis=0), 1)
+    search = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(x))).fit(scaled)
     neighbours = np.asarray(search.kneighbors(scaled, return_distance=False))
     centres = random.integers(len(x), size=count)
     one, other = neighbours[centres, random.integers(neighbours.shape[1], size=(2, count))]
-    moved = x[centres] + random.random((count, 1)) * (x[one] - x[other])
-    return np.clip(moved, x.min(axis=0), x.max(axis=0)).astype(x.dtype)  # the model may be undefined outside
+    start, length = x[centres], random.random((count, 1)) * _continuous_columns(x)
+    across, towards = start + length * (x[one] - x[other]), start + length * (x[one] - start)
+    inside = np.all((across >= x.min(axis=0)) & (across <= x.max(axis=0)), axis=1, keepdims=True)
+    return np.where(inside, across, towards).astype(x.dtype)
 
 
-def renamed_rows(random: np.random.Generator, tokens: np.ndarray) -> np.ndarray:
-    """A copy of each sequence of token ids, with its rare ids replaced by random ones, the same at each use.
+def _continuous_columns(x: Float[np.ndarray, "rows columns"]) -> np.ndarray:
+    """Whole numbers may be codes, and so may a few values that repeat, such as a standardised indicator's."""
+    distinct = 1 + np.count_nonzero(np.diff(np.sort(x, axis=0), axis=0), axis=0)
+    return np.any(x != np.round(x), axis=0) & (distinct > min(10, len(x) // 4))
+
+
+def renamed_tokens(
+    random: np.random.Generator, tokens: Int[np.ndarray, "sequences length"]
+) -> Int[np.ndarray, "sequences length"]:
+    """A copy of each sequence with its rare ids replaced by random ones, the same at each use.
 
     A short text holds few topics and little of the vocabulary, so the units that other words need look idle.
     """
     sequences = np.broadcast_to(np.arange(len(tokens))[:, None], tokens.shape)
     (_, ids), places = np.unique([sequences.ravel(), tokens.ravel()], axis=1, return_inverse=True)
-    _, kinds, users = np.unique(ids, return_inverse=True, return_counts=True)
-    rare = (users[kinds] <= len(tokens) // 4) & (random.random(len(ids)) < 2 / users[kinds])
-    names = np.where(rare, random.integers(max(ids.min(), 0), ids.max() + 1, len(ids)), ids)
+    _, kinds, sequence_counts = np.unique(ids, return_inverse=True, return_counts=True)
+    uses = sequence_counts[kinds]
+    rare = (ids > 0) & (uses <= len(tokens) // 4) & (random.random(len(ids)) < 2 / uses)  # 0 and below often pad
+    names = np.where(rare, random.integers(max(ids.min(), 1), ids.max() + 1, len(ids)), ids)
     return names[places].reshape(tokens.shape).astype(tokens.dtype)

@@ -16,12 +16,12 @@ from dkjax.models.protocol import Block, Params, narrow
 from dkjax.network.layers import Network
 from dkjax.runtime.progress import Progress, silent
 from dkjax.shrinking.distillation import Imitation, longest_steps, widest
+from dkjax.shrinking.effort import Effort
+from dkjax.shrinking.holdout import HeldOut
 from dkjax.shrinking.passes import Comparison, Error, Finalized, Passes
 from dkjax.shrinking.rows import Rows, collect_rows
 from dkjax.shrinking.selection import Ranking, Regression, rank_units
 from dkjax.training.descent import descend
-
-SURVEY_WORK = 1.2e12  # multiply-adds; a model that needs more has its sensitivities measured on fewer rows
 
 
 class Cut(NamedTuple):
@@ -37,10 +37,10 @@ class Cut(NamedTuple):
 class Cutter:
     """Fits narrower versions of one model on one set of rows."""
 
-    def __init__(self, passes: Passes, rows: Rows, progress: Progress = silent) -> None:
+    def __init__(self, passes: Passes, rows: Rows, progress: Progress = silent, effort: float = 1.0) -> None:
         self.passes, self.rows, self.progress = passes, rows, progress
         self.model, self.blocks = passes.model, passes.model.blocks
-        self._surveyed = rows[: max(int(SURVEY_WORK / passes.footprint.work), len(rows) // 3)]
+        self._surveyed = rows.first(Effort(effort, passes.footprint.work).survey_rows(rows.examples))
 
     @cached_property
     def _survey(self) -> dict[str, tuple[Regression, np.ndarray]]:
@@ -70,7 +70,7 @@ class Cutter:
                 continue
             problem, hessian = self._survey[block.name]
             self.progress("choosing units", index / len(self.blocks))
-            if not untouched or len(self._surveyed) < len(self.rows):
+            if not untouched or self._surveyed.examples < self.rows.examples:
                 moments = self.passes.targets(params, block.name, self.rows)
                 problem = _regression(moments, _affine(params, block)[0], block)
             kept[block.name] = np.sort(rank_units(problem, hessian, down_to=width).order[:width])
@@ -78,7 +78,7 @@ class Cutter:
             untouched = False
         return Cut(params, kept)
 
-    def corrected(self, cut: Cut, judge: Rows, rounds: int) -> tuple[Cut, Error]:
+    def corrected(self, cut: Cut, judge: HeldOut, rounds: int) -> tuple[Cut, Error]:
         """Refit every block by least squares to the error left at the output, while that helps on `judge`.
 
         Each round is a Gauss-Newton step with a Kronecker-factored Hessian.

@@ -9,17 +9,16 @@ from dkjax.models.plain import from_network, resized
 from dkjax.models.protocol import narrow
 from dkjax.runtime.progress import Progress
 from dkjax.shrinking.allocation import share_units
-from dkjax.shrinking.augmentation import nearby_rows, renamed_rows
+from dkjax.shrinking.augmentation import Augmented, augmented
 from dkjax.shrinking.cutting import Cut, Cutter, Tuning, tuned
+from dkjax.shrinking.effort import Effort
+from dkjax.shrinking.holdout import HeldOut
 from dkjax.shrinking.passes import Error, Passes
 from dkjax.shrinking.rows import Rows
+from dkjax.shrinking.search import narrowest
 from dkjax.theory.quadrature import build_quadrature
 
 MIN_REFIT_ROWS, MAX_REFIT_ROWS = 8192, 32_768
-TUNING_ROWS = 131_072
-TUNING_STEPS = 3000
-# Multiply-adds of the original's forward pass: the defaults shorten for a model so large that they exceed these.
-TUNING_WORK, CORRECTING_WORK = 8e12, 2e12
 
 
 class Candidate(NamedTuple):
@@ -37,7 +36,9 @@ class Search:
         self,
         passes: Passes,
         fit: Rows,
-        choose: Rows,
+        choose: HeldOut,
+        augment: bool,
+        effort: float,
         tune: bool | int,
         multiple_of: int,
         random: np.random.Generator,
@@ -48,12 +49,19 @@ class Search:
         self.full = {block.name: block.width for block in passes.model.blocks}
         self.measured: list[Candidate] = []
         cost = passes.footprint
-        plenty, refitting = _with_invented_rows(random, fit, cost.positions)
+        is_text = (
+            getattr(fit.inputs, "dtype", np.dtype(float)).kind in "iu"
+            and 1 < fit.inputs.shape[-1] == cost.positions
+        )
+        self.augmented = (
+            augmented(random, fit, is_text, passes.accepts) if augment else Augmented(fit, None, fit.examples)
+        )
+        plenty, _, refitting = self.augmented
         enough = max(32 * passes.widest, MIN_REFIT_ROWS)  # twice as many gain about 1% of the error
-        self.cutter = Cutter(passes, plenty[: min(refitting, enough, MAX_REFIT_ROWS)], progress)
-        self.rounds = min(int(CORRECTING_WORK / (cost.work * len(self.cutter.rows))), 4)
+        self.cutter = Cutter(passes, plenty.first(min(refitting, enough, MAX_REFIT_ROWS)), progress, effort)
+        self.rounds = Effort(effort, cost.work).correction_rounds(self.cutter.rows.examples)
         batch = int(np.clip(512 // cost.positions, 1, 128))
-        steps = int(np.clip(TUNING_WORK / (cost.work * batch), 100, TUNING_STEPS)) if tune is True else int(tune)
+        steps = Effort(effort, cost.work).tuning_steps(batch) if tune is True else int(tune)
         self.tuning = Tuning(plenty, steps, batch, self.seed)
 
     def share(self, total: int) -> dict[str, int]:
@@ -68,18 +76,17 @@ class Search:
         return cut, error
 
     def narrowest(self, tolerance: float) -> Cut:
-        """Bisect the number of units on a log scale, leaving two standard errors of margin."""
-        best = self.cutter.cut(self.full)
-        too_few, enough = sum(self.share(0).values()) - 1, sum(self.full.values())
-        while enough - too_few > max(self.multiple_of, 0.06 * too_few):
-            total = int(np.clip(round(np.sqrt(too_few * enough)), too_few + 1, enough - 1))
+        """Search the number of units on a log scale, leaving two standard errors of margin."""
+
+        def meeting(total: int) -> Cut | None:
             widths = self.share(total)
             cut, error = self.attempt(widths, self._room(widths))
-            if error.value + 2 * error.standard_error <= tolerance:
-                best, enough = cut, total
-            else:
-                too_few = total
-        return best
+            return cut if error.value + 2 * error.standard_error <= tolerance else None
+
+        totals = np.unique(
+            np.geomspace(sum(self.share(0).values()), sum(self.full.values()), 48).round().astype(int)
+        )
+        return narrowest(totals.tolist(), meeting, len(totals) * 2 // 3) or self.cutter.cut(self.full)
 
     def estimated(self, error: Error) -> list[Candidate]:
         """The whole curve before corrections and tuning, from the sum of the dropped units' costs."""
@@ -119,25 +126,9 @@ class LeverageSearch(Search):
 
     def _fitted(self, widths: dict[str, int], room: dict[str, int]) -> tuple[Cut, Error]:
         original = self.passes.model.build(self.passes.model.params)
-        x = self.fit[:MAX_REFIT_ROWS].inputs
+        x = self.fit.first(MAX_REFIT_ROWS).inputs
         built = build_quadrature(jax.random.key(self.seed), original, x, list(widths.values()), oversampling=2)
         params = from_network(resized(built.network, original.hidden)).params
         kept = {name: np.arange(width) for name, width in widths.items()}
         cut = Cut(params, kept, dict(zip(widths, map(np.asarray, built.sources), strict=True)))
         return cut, self.passes.error(params, self.choose)
-
-
-def _with_invented_rows(random: np.random.Generator, rows: Rows, positions: int) -> tuple[Rows, int]:
-    """A small table or a short text followed by new rows like its own, and how many of them all to refit on."""
-    x = rows.inputs
-    if not (isinstance(x, np.ndarray) and x.ndim == 2):
-        return rows, len(rows)
-    total = min(TUNING_ROWS, 2**26 // x.shape[1])
-    if x.dtype.kind == "f" and rows.mask.ndim == 1 and len(x) <= total // 4:
-        filled = np.vstack([x, nearby_rows(random, x, total - len(x))])
-        return Rows(filled, np.ones(total, bool)), max(len(x), MIN_REFIT_ROWS)
-    is_text = x.dtype.kind in "iu" and 1 < x.shape[1] == positions
-    if is_text and x.size <= TUNING_ROWS and len(np.unique(x)) < x.max() / 2:
-        copies = [x, *(renamed_rows(random, x) for _ in range(3))]
-        return Rows(np.vstack(copies), np.concatenate([rows.mask] * len(copies))), 3 * len(x) // 2
-    return rows, len(rows)

@@ -14,7 +14,9 @@ from jaxtyping import Array
 from dkjax.models.protocol import Model, Params, Runner, by_example
 from dkjax.runtime.devices import paced
 from dkjax.shrinking.distances import DISTANCES
-from dkjax.shrinking.rows import Rows, footprint, spread
+from dkjax.shrinking.error_bars import ratio_upper_limit
+from dkjax.shrinking.holdout import HeldOut
+from dkjax.shrinking.rows import Rows, masked_batches, spread
 from dkjax.spectra.moments import MAX_JOINT_WIDTH, Moments
 
 Finalized = tuple[np.ndarray, np.ndarray]  # a mean and a covariance
@@ -29,6 +31,24 @@ class Error(NamedTuple):
     """The mean over examples of their `example_losses`."""
     variance: float | None = None
     """Of the original's output, in the units of `Passes.slopes`, where the error is relative to that."""
+
+
+class Footprint(NamedTuple):
+    """What one example costs a model."""
+
+    values: int
+    work: int
+    positions: int
+
+    def batch_size(self, most: int) -> int:
+        return 2 ** int(np.log2(np.clip(2**26 / self.values, 1, most)))
+
+
+def footprint(model: Model, rows: Rows) -> Footprint:
+    trace = jax.eval_shape(model.run, model.params, rows.take(np.zeros(2, int)).inputs, {})
+    values = sum(leaf.size for leaf in jax.tree.leaves((trace.output, trace.features, trace.outputs)))
+    work = sum(trace.outputs[name].size * features.shape[-1] for name, features in trace.features.items())
+    return Footprint(values // 2, work // 2, max(math.prod(trace.output.shape[:-1]) // 2, 1))
 
 
 class Passes:
@@ -51,8 +71,11 @@ class Passes:
         self._key = jax.random.key(seed)
         self._unit = 1.0
         if loss == "rms":  # gradients are squared, and would overflow for an output in very large units
-            self._unit = (self.error(self.original, rows[: self._size]).variance or 1.0) ** 0.5
-        elif _are_probabilities(model.run, self.original, rows[[0, -1]].inputs):
+            first = rows.first(self._size)
+            self._unit = (
+                self.error(self.original, HeldOut(first, np.arange(first.examples))).variance or 1.0
+            ) ** 0.5
+        elif _are_probabilities(model.run, self.original, rows.first(2).inputs):
             raise ValueError("loss='kl' needs logits, but the model returns probabilities; take their log in call=")
 
     def targets(self, params: Params, name: str, rows: Rows) -> Finalized:
@@ -75,28 +98,30 @@ class Passes:
             for name, (mean, covariance) in hessians.items()
         }
 
-    def error(self, params: Params, rows: Rows) -> Error:
+    def error(self, params: Params, held_out: HeldOut) -> Error:
         """The mean KL divergence, or the output's root-mean-square change over its standard deviation."""
-        params = jax.device_put(params)
+        params, (rows, family) = jax.device_put(params), held_out
         stream = (_losses(self.model.run, self.loss, params, self.original, *batch) for batch in self._of(rows))
-        parts = jax.device_get(list(paced(stream)))
-        sums, counts, means, scatters = (np.array(column, float) for column in zip(*parts, strict=True))
-        weights = counts.sum(axis=1)
-        loss = sums.sum() / weights.sum()
-        noise = np.linalg.norm(sums - loss * counts) / weights.sum()
-        each = max(float(sums.sum()), 0.0) / len(rows)
-        if self.loss == "kl":
-            return Error(max(float(loss), 0.0), float(noise), each)
-        centre = weights @ means / weights.sum()
-        variance = (scatters.sum() + weights @ np.sum((means - centre) ** 2, axis=1)) / weights.sum()
-        variance = max(variance, 1e-8 * centre @ centre, 1e-36)  # a constant output still has a size
-        value = np.sqrt(loss / variance)
-        return Error(
-            float(value), float(np.sqrt((loss + noise) / variance) - value), each, float(variance / self._unit**2)
-        )
+        parts = zip(*jax.device_get(list(paced(stream))), strict=True)
+        sums, counts, means, scatters = (np.concatenate(part, dtype=float)[: rows.examples] for part in parts)
+        each, scales, power, variance = max(sums.mean(), 0.0), counts, 1.0, None
+        if self.loss == "rms":
+            centre = counts @ means / counts.sum()
+            scales, power = scatters + counts * np.sum((means - centre) ** 2, axis=1), 0.5
+            if scales.sum() < (floor := max(1e-8 * centre @ centre, 1e-36)) * counts.sum():
+                scales = floor * counts  # a constant output still has a size
+            variance = float(scales.sum() / counts.sum() / self._unit**2)
+        value = float(max(sums.sum(), 0) / scales.sum()) ** power
+        return Error(value, (ratio_upper_limit(sums, scales, family) ** power - value) / 2, each, variance)
 
-    def _of(self, rows: Rows) -> Iterable[tuple[Any, np.ndarray]]:
-        return rows.batches(self._size)
+    def accepts(self, rows: Rows) -> np.ndarray:
+        stream = (
+            _losses(self.model.run, self.loss, self.original, self.original, *batch) for batch in self._of(rows)
+        )
+        return np.isfinite(np.concatenate([part[0] for part in stream])[: rows.examples])
+
+    def _of(self, rows: Rows) -> Iterable[Rows]:
+        return (batch for batch, _ in masked_batches([rows], self._size))
 
 
 def _accumulate(stream: Iterable[dict[Any, tuple[Array, Array]]]) -> dict[Any, Finalized]:
@@ -196,7 +221,7 @@ def _losses(run: Runner, loss: str, params: Params, original: Params, batch: Any
     reference = _as_rows(run(original, batch, {}).output, mask, loss)
     used = spread(mask, reference.shape[:-1])
     counts = used.reshape(len(used), -1).sum(axis=1)
-    flat, used = reference.reshape(-1, reference.shape[-1]), used.reshape(-1, 1)
-    mean = jnp.mean(flat, axis=0, where=used, keepdims=True)
-    scatter = jnp.sum((flat - mean) ** 2, where=used)
-    return example_losses(loss, reference, run(params, batch, {}).output, mask), counts, mean[0], scatter
+    flat, used = reference.reshape(len(used), -1, reference.shape[-1]), used.reshape(len(used), -1, 1)
+    means = jnp.sum(flat, axis=1, where=used) / jnp.maximum(counts, 1)[:, None]
+    scatters = jnp.sum((flat - means[:, None]) ** 2, axis=(1, 2), where=used)
+    return example_losses(loss, reference, run(params, batch, {}).output, mask), counts, means, scatters

@@ -1,11 +1,11 @@
 """Making a model narrower, with an error measured on rows that neither fitted nor chose anything."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from dkjax.models.adapt import LayerFilter, adapt, verified
 from dkjax.models.protocol import Model, narrow
@@ -13,13 +13,13 @@ from dkjax.models.traced import Call
 from dkjax.network.layers import Network
 from dkjax.runtime.progress import Progress, silent
 from dkjax.runtime.tabular import Tabular, by_reason
+from dkjax.runtime.threads import one_blas_thread
 from dkjax.shrinking.distances import DISTANCES
 from dkjax.shrinking.fitting import Candidate, LeverageSearch, Search
+from dkjax.shrinking.holdout import split_rows
 from dkjax.shrinking.passes import Passes
-from dkjax.shrinking.rows import Mask, Rows, collect_rows
+from dkjax.shrinking.rows import Mask, collect_rows
 
-MIN_ROWS = 16
-MAX_HELD_OUT = 8192
 SMALL_BLOCK = 1024  # inputs plus outputs; up to here, spinning BLAS threads cost XLA more than they save
 METHODS = {"elimination": Search, "leverage": LeverageSearch}
 
@@ -48,6 +48,8 @@ class Shrunk(Tabular):
     estimated_curve: tuple[Candidate, ...]
     """An estimate for every size, of the error that a refit alone would leave."""
     left_whole: dict[str, str]
+    augmentation: str | None
+    synthetic_rows: int
 
     @property
     def variables(self) -> Any:
@@ -73,6 +75,8 @@ class Shrunk(Tabular):
             remarks.append(f"No narrower model met the tolerance of {self.tolerance:g}; this is the original.")
         elif self.tolerance is not None and self.error > self.tolerance:
             remarks.append(f"That is above the tolerance of {self.tolerance:g}, which it met on other rows.")
+        if self.augmentation:
+            remarks.append(f"Fitting also used {self.synthetic_rows:,} synthetic rows ({self.augmentation}).")
         return remarks + by_reason(self.left_whole)
 
 
@@ -84,12 +88,15 @@ def shrink(
     widths: Sequence[int] | Mapping[str, int] | None = None,
     keep: float | None = None,
     validation: Any = None,
+    groups: Any = None,
     variables: Any = None,
     call: Call | None = None,
     layers: LayerFilter = None,
     mask: Mask = None,
     loss: Literal["rms", "kl"] = "rms",
     tune: bool | int = True,
+    augment: bool = True,
+    effort: float = 1.0,
     multiple_of: int = 1,
     method: Literal["elimination", "leverage"] = "elimination",
     seed: int = 0,
@@ -117,10 +124,13 @@ def shrink(
         raise ValueError("with validation=, mask must be a function from a batch to its mask")
     random = np.random.default_rng(seed)
     held_out = None if validation is None else collect_rows(validation, mask)
-    fit, choose, report = _split(random, collect_rows(data, mask), held_out)
-    adapted = verified(adapt(model, fit[:2].inputs, variables, call, layers))
-    search = METHODS[method](Passes(adapted, fit, loss, seed), fit, choose, tune, multiple_of, random, progress)
-    with threadpool_limits(1 if search.passes.widest <= SMALL_BLOCK else None, "blas"):
+    groups = None if groups is None else np.asarray(groups)
+    fit, choose, report = split_rows(random, collect_rows(data, mask), held_out, groups, tolerance is not None)
+    adapted = verified(adapt(model, fit.first(2).inputs, variables, call, layers))
+    search = METHODS[method](
+        Passes(adapted, fit, loss, seed), fit, choose, augment, effort, tune, multiple_of, random, progress
+    )
+    with one_blas_thread() if search.passes.widest <= SMALL_BLOCK else nullcontext():
         if tolerance is not None:
             cut = search.narrowest(tolerance)
         elif keep is not None:
@@ -146,6 +156,8 @@ def shrink(
         curve=tuple(sorted(search.measured, key=lambda candidate: candidate.parameters)),
         estimated_curve=estimated_curve,
         left_whole=adapted.left_whole,
+        augmentation=search.augmented.method,
+        synthetic_rows=search.augmented.rows.examples - fit.examples,
     )
 
 
@@ -177,14 +189,3 @@ def _named_widths(widths: Any, model: Model) -> dict[str, int]:
         if not isinstance(width, int | np.integer) or not 1 <= width <= full[name]:
             raise ValueError(f"the width of {name} must be a whole number from 1 to {full[name]}, not {width}")
     return full | {name: int(width) for name, width in widths.items()}
-
-
-def _split(random: np.random.Generator, rows: Rows, report: Rows | None) -> tuple[Rows, Rows, Rows]:
-    """The rows that fit, that choose and that report."""
-    if len(rows) < MIN_ROWS:
-        raise ValueError(f"shrink needs at least {MIN_ROWS} independent rows (or sequences), not {len(rows)}")
-    rows = rows[random.permutation(len(rows))]
-    held = min(len(rows) // 8, MAX_HELD_OUT)
-    if report is None:
-        report, rows = rows[:held], rows[held:]
-    return rows[held:], rows[:held], report

@@ -14,8 +14,7 @@ import dkjax as dk
 from dkjax.models.plain import from_network
 from dkjax.models.protocol import narrow
 from dkjax.network.layers import run
-from dkjax.shrinking.augmentation import nearby_rows
-from dkjax.shrinking.fitting import TUNING_ROWS
+from dkjax.shrinking.augmentation import ENOUGH, nearby_rows
 from dkjax.shrinking.selection import Regression, rank_units
 from dkjax.training.descent import rise_and_fall
 from experiments.harness import Results, geometric_mean, load_split, parser, show, standardised, timed
@@ -77,8 +76,8 @@ def compare(network, x, x_test, width, seed, steps):
     untuned = shrink(False)
     small, seconds = timed(shrink, steps)
     pruned, more = magnitude(network, width), x
-    if len(x) <= TUNING_ROWS // 4:
-        more = np.vstack([x, nearby_rows(np.random.default_rng(seed), x, TUNING_ROWS - len(x))])
+    if len(x) <= ENOUGH // 4:
+        more = np.vstack([x, nearby_rows(np.random.default_rng(seed), x, ENOUGH - len(x))])
     found = {"elimination": error(backward_elimination(network, x, width)), "untuned": error(untuned)}
     found |= {"dkjax": error(small), "magnitude": best_rate(pruned, x, steps)}
     found["magnitude, nearby rows"] = best_rate(pruned, more, steps)

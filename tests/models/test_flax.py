@@ -137,9 +137,13 @@ def test_flags_passed_at_call_time_do_not_turn_training_on():
 def test_padding_has_no_say_in_the_error_whatever_the_shapes():
     model, used = Parts(SHRINKABLE["gated"]), np.arange(5) < 3
     padded = np.where(used[:, None], TOKENS, 30)
-    options = {"validation": [[padded]], "mask": lambda batch: batch[0][:, None, None, :, 0] != 30, "tune": False}
+    options = {
+        "validation": [[padded[48:]]],
+        "mask": lambda batch: batch[0][:, None, None, :, 0] != 30,
+        "tune": False,
+    }
     small = dk.shrink(model, [[padded]], keep=0.5, call=lambda f, batch: f(*batch)[..., 0], **options)
-    both = (outputs(m, TOKENS[:, :3])[..., :1] for m in (small.model, model))
+    both = (outputs(m, TOKENS[48:, :3])[..., :1] for m in (small.model, model))
     assert small.error == pytest.approx(relative_error(*both), rel=1e-3)
     with pytest.raises(ValueError, match="its mask"):
         dk.analyze(model, TOKENS, mask=np.ones((64, 4)))
@@ -272,14 +276,14 @@ def test_one_layer_from_its_moments(bias):
     assert layer.layer_error == pytest.approx(relative_error(best, a @ weight), rel=1e-3)
 
 
-def test_a_short_text_is_filled_out_so_that_unseen_words_do_no_harm(monkeypatch):
+def test_a_short_text_is_filled_out_so_that_unseen_words_do_no_harm():
     rngs, words = nnx.Rngs(0), np.random.default_rng(0)
     layers = nnx.Embed(2000, 16, rngs=rngs), nnx.Linear(16, 64, rngs=rngs), nnx.relu, nnx.Linear(64, 8, rngs=rngs)
     text, other = words.integers(2000, size=(16, 3)), words.integers(2000, size=(200, 3))
 
-    def error():
-        return dk.shrink(nnx.Sequential(*layers), text, keep=0.5, tune=False, validation=other).error
-
-    filled_out = error()
-    monkeypatch.setattr("dkjax.shrinking.fitting.renamed_rows", lambda _, tokens: tokens)
-    assert filled_out < 0.8 * error()
+    filled_out, plain = (
+        dk.shrink(nnx.Sequential(*layers), text, keep=0.5, tune=False, validation=other, augment=augment)
+        for augment in (True, False)
+    )
+    assert (filled_out.augmentation, filled_out.synthetic_rows, plain.augmentation) == ("renamed tokens", 42, None)
+    assert filled_out.error < 0.8 * plain.error

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dkjax.shrinking.allocation import share_units
-from dkjax.shrinking.augmentation import renamed_rows
+from dkjax.shrinking.augmentation import renamed_tokens
 from dkjax.shrinking.selection import Regression, rank_units
 
 
@@ -53,7 +53,7 @@ def test_sharing_in_multiples():
 
 def test_renaming_replaces_rare_ids_consistently_and_keeps_common_ones(random):
     tokens = np.minimum(random.zipf(1.3, (32, 100)), 5000).astype(np.int16)
-    renamed = renamed_rows(random, tokens)
+    renamed = renamed_tokens(random, tokens)
     users = {token: (tokens == token).any(axis=1).sum() for token in np.unique(tokens)}
     users = np.vectorize(users.get)(tokens)
     assert renamed.dtype == tokens.dtype and renamed.min() >= 1 and renamed.max() <= 5000

@@ -120,7 +120,7 @@ def test_kl_is_the_mean_divergence(network):
         ({"widths": (8,)}, "one value for each"),
         ({"widths": (8, 99)}, "from 1 to 24"),
         ({"widths": {"hidden9": 3}}, "hidden1"),
-        ({"keep": 0.5, "data": X[:5]}, "at least 16"),
+        ({"keep": 0.5, "data": X[:5]}, "at least 32"),
         ({"keep": 0.5, "data": [X, np.full((3, 4), np.nan)]}, "row 3000, column 0"),
     ],
 )

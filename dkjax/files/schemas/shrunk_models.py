@@ -22,10 +22,12 @@ RECORDS = [
         (
             *("model", "widths", "original_widths", "kept", "left_whole", "parameters", "original_parameters"),
             *("error", "standard_error", "untuned_error", "loss", "tolerance", "curve", "estimated_curve"),
+            *("augmentation", "synthetic_rows"),
         ),
         before_saving=_model_as_arrays,
         after_loading=_model_rebuilt,
         format_1="Shrunk",
+        from_format_1=lambda fields: fields | {"augmentation": None, "synthetic_rows": 0},
     ),
     Record(
         "candidate", "dkjax.shrinking.fitting:Candidate", ("widths", "parameters", "error"), format_1="Candidate"
