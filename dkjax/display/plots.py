@@ -1,12 +1,12 @@
 """Pictures of results. Each function draws on the given matplotlib Axes, or on a new one, and returns it."""
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from matplotlib.axes import Axes
 
-from dkjax.regression.regressor import Regressor
+from dkjax.regression.regressor import Regressor, TableLike
 from dkjax.shrinking.analyze import Analysis
 from dkjax.shrinking.shrink import Shrunk
 from dkjax.spectra.spectrum import Spectrum
@@ -70,10 +70,18 @@ def size_error(result: Shrunk, ax: Axes | None = None) -> Axes:
     return _with_legend(ax)
 
 
-def predicted(regressor: Regressor, ax: Axes | None = None) -> Axes:
-    """Predictions against observations, on the rows that `fit` held out to report its error."""
-    ax = _axes(ax, xlabel="observed", ylabel="predicted")
+def predicted(regressor: Regressor, ax: Axes | None = None, *, X: TableLike = None, y: TableLike = None) -> Axes:
+    """Predictions against observations: for `X` and `y`, or else on the rows that `fit` held out for its error."""
     observed, predictions = regressor.sizing_.observed, regressor.sizing_.predicted
+    if X is not None and y is not None:
+        observed, predictions = np.asarray(y, float), regressor.predict(X)
+    elif X is not None or y is not None:
+        raise ValueError("pass both X= and y=, or neither")
+    if observed is None or predictions is None:
+        raise ValueError(
+            "a saved Regressor holds none of your rows; pass X= and y=, best rows that it has not seen"
+        )
+    ax = _axes(ax, xlabel="observed", ylabel="predicted")
     ends = [observed.min(), observed.max()]
     ax.plot(ends, ends, color="0.5", linewidth=1)
     ax.scatter(observed, predictions, s=10, alpha=0.5, linewidths=0, rasterized=True)
@@ -84,22 +92,15 @@ def calibration(regressor: Regressor, ax: Axes | None = None) -> Axes:
     """The share of held-out rows that intervals cover, where other held-out rows calibrated those intervals."""
     ax = _axes(ax, xlabel="level of the interval", ylabel="share of rows covered", xlim=(0, 1), ylim=(0, 1))
     levels = np.linspace(0.05, 0.95, 19)
-    if regressor.calibration_ is not None:
-        rows = len(regressor.calibration_.reporting_levels)
-        covered = [regressor.calibration_.coverage(level) for level in levels]
-    else:
-        first, second = np.array_split(np.abs(regressor.sizing_.observed - regressor.sizing_.predicted), 2)
-        rows, covered = (
-            len(second),
-            np.mean(second[None] <= np.quantile(first, levels, axis=0)[:, None], axis=(1, 2)),
-        )
+    covered = [regressor.conformal_.coverage(level) for level in levels]
+    rows = len(regressor.conformal_.second_half)
     chance = 2 * np.sqrt(2 * levels * (1 - levels) / rows)
     ax.fill_between(levels, levels - chance, levels + chance, color="0.9", label="expected by chance")
     ax.plot(levels, covered, "o-", markersize=3, label="measured")
     return _with_legend(ax)
 
 
-def _axes(ax: Axes | None, **settings: Any) -> Axes:
+def _axes(ax: Axes | None, **settings: object) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
@@ -116,9 +117,10 @@ def _with_legend(ax: Axes) -> Axes:
 
 def _layers(result: Spectrum | Analysis) -> dict[str, Spectrum]:
     layers = result.layers if isinstance(result, Analysis) else {"activations": result}
-    return {name: layer for name, layer in layers.items() if layer.trace > 0}
+    # Matplotlib would read what lies between two dollar signs as a formula.
+    return {name.replace("$", r"\$"): layer for name, layer in layers.items() if layer.trace > 0}
 
 
-def _dof_path(layer: Spectrum) -> tuple[np.ndarray, np.ndarray]:
+def _dof_path(layer: Spectrum) -> tuple[Float[np.ndarray, " lams"], Float[np.ndarray, "3 lams"]]:
     shares = np.geomspace(1e-6, 1, 31)
     return shares, np.transpose([layer.dof_range(share * layer.trace)[:3] for share in shares])

@@ -2,8 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
@@ -13,7 +12,7 @@ from dkjax.display.summary import column_in_words
 from dkjax.regression.regressor import Regressor
 
 
-def report(found: dict[str, Any], regressor: Regressor) -> str:
+def report(found: Mapping[str, object], regressor: Regressor) -> str:
     templates = Environment(loader=PackageLoader("dkjax.display", "."), autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"number": _number, "count": "{:,}".format, "in_words": column_in_words}
     pictures = {
@@ -30,7 +29,7 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
-def _picture(plot: Callable[..., Any], result: Any) -> str:
+def _picture(plot: Callable[..., object], result: object) -> str:
     figure, buffer = Figure(figsize=(4.6, 3.5), layout="constrained"), io.BytesIO()
     plot(result, figure.add_subplot())
     figure.savefig(buffer, format="png", dpi=160)

@@ -35,7 +35,7 @@ def facts(
         "lam": sizing.lam,
         "radius": sizing.radius,
         "parameters": sizing.parameters,
-        "held_out_rows": len(sizing.observed),
+        "held_out_rows": sizing.held_out_rows,
         "held_out_rmse": sizing.errors,
         "notes": sizing.notes,
         "posterior": _posterior(regressor),

@@ -63,7 +63,8 @@ def sample_posterior(
         sampler: "nuts" is exact. "mclmc" is faster and approximate: it has no Metropolis test.
         effort: the most gradients for one draw; by default 256 for NUTS and 128 for MCLMC.
         init: where every chain starts. By default each starts from an ERM fit of its own.
-        mask: which rows to use, so that folds of one table share a compiled program.
+        mask: which rows to use, so that folds of one table share a compiled program. A fraction
+            counts a row in part.
         devices: the chains run as one vmapped program, shared out over these. By default they take this
             host's accelerators or, without any, a thread each.
         checkpoint: a `dk.Checkpoints`; the same call then resumes after a kill, to the same draws.
@@ -133,10 +134,10 @@ def _problem(
             raise ValueError(f"{name} must be positive: one value, or one for each output, not {values}")
         return np.broadcast_to(values, y.shape[1]).astype(y.dtype)
 
-    used = np.ones(len(x), bool) if mask is None else np.asarray(mask, bool)
+    used = np.ones(len(x)) if mask is None else np.clip(np.asarray(mask, float), 0, 1)
     if used.shape != (len(x),):
         raise ValueError(f"mask must have one entry for each of the {len(x)} rows, not {used.shape}")
-    spread = np.asarray(y)[used].std(axis=0) if used.any() else np.ones(y.shape[1])
+    spread = np.asarray(y)[used > 0].std(axis=0) if used.any() else np.ones(y.shape[1])
     spread = np.where(spread > 0, spread, 1).astype(y.dtype)
     blocks = None
     if radii is not None:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from dkjax.regression.folds import Fold
+from dkjax.regression.folds import Fold, Targets
 from dkjax.shrinking.selection import Regression
 from dkjax.spectra.stream import spectrum
 
 LONG_TABLE = 100_000
 
 
-def linear_residuals(fold: Fold) -> np.ndarray:
+def linear_predictions(fold: Fold) -> Targets:
     """On the held-out rows. A long table needs no tuned ridge, so its moments stand in for its rows."""
     from sklearn.linear_model import RidgeCV
 
@@ -18,6 +18,6 @@ def linear_residuals(fold: Fold) -> np.ndarray:
         joint, inputs = spectrum(np.hstack([fold.x, fold.y]), mask=fold.training), x.shape[1]
         problem = Regression.of(joint.mean, joint.covariance, np.zeros((inputs, y.shape[1])), inputs, bias=True)
         weight, bias = problem.refit(np.arange(inputs))
-        return y - (x @ weight + bias)
+        return x @ weight + bias
     ridge = RidgeCV(alphas=np.logspace(-4, 4, 17)).fit(*(a[fold.training].astype(float) for a in (fold.x, fold.y)))
-    return y - ridge.predict(x.astype(float)).reshape(y.shape)
+    return ridge.predict(x.astype(float)).reshape(y.shape)

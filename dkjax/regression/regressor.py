@@ -6,22 +6,27 @@ from typing import Any, Literal, Self, cast
 import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool, Float
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from dkjax.network.layers import Network, layer_shapes
+from dkjax.network.layers import layer_shapes
 from dkjax.posterior.chains import Checkpoint
 from dkjax.posterior.posterior import Posterior
-from dkjax.regression.bayes import Sampling, fit_bayes
-from dkjax.regression.conformal import Conformal
+from dkjax.regression.bayes import Sampling, calibrated_interval, fit_bayes
+from dkjax.regression.choosing import choose
 from dkjax.regression.encoding import refuse_numbers_as_text, require_complete, typed
-from dkjax.regression.folds import make_folds
-from dkjax.regression.sizing import Trainer, choose, fit_chosen
+from dkjax.regression.folds import Inputs, Targets, cross_validation, single_split
+from dkjax.regression.least_squares import NetworkPredictor, fit_least_squares
+from dkjax.regression.repeats import find_repeats
+from dkjax.regression.wide_network import Trainer
 from dkjax.runtime.checks import require_finite
 from dkjax.runtime.progress import Progress, silent
 
 MIN_ROWS = 10
+
+TableLike = Any  # whatever scikit-learn takes: a data frame, an array or nested lists
 
 
 class Regressor(RegressorMixin, BaseEstimator):
@@ -41,6 +46,7 @@ class Regressor(RegressorMixin, BaseEstimator):
     Attributes:
         network_: for "erm", the fitted `Network`, from standardised inputs to standardised targets.
         posterior_, calibration_: for "bayes", the draws with their verdict, and held-out scores.
+        conformal_: the sorted held-out scores that calibrate the intervals.
         sizing_: each layer's widths and `N`, and held-out errors. It prints as a table.
     """
 
@@ -56,7 +62,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         sampler: Literal["mclmc", "nuts"] = "mclmc",
         effort: int | None = None,
         impute: bool = False,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.method = method
         self.hidden = hidden
@@ -64,14 +70,24 @@ class Regressor(RegressorMixin, BaseEstimator):
         self.radius = radius
         self.activation = activation
         self.steps = steps
-        self.sampler = sampler
+        self.sampler: Literal["mclmc", "nuts"] = sampler
         self.effort = effort
         self.impute = impute
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, *, progress: Progress = silent, checkpoint: Checkpoint | None = None) -> Self:
+    def fit(
+        self,
+        X: TableLike,
+        y: TableLike,
+        *,
+        groups: TableLike | None = None,
+        progress: Progress = silent,
+        checkpoint: Checkpoint | None = None,
+    ) -> Self:
         """Make every choice on some held-out rows, measure the error on others, then fit on every row.
 
+        `groups` has a label for each row, such as its patient. Rows with one label are held out together, as
+        copies of a row always are, so the error and the intervals are those for a new group.
         With a `dk.Checkpoints` and a fixed `random_state`, sampling resumes where a killed fit stopped.
         """
         self._check_settings()
@@ -80,49 +96,53 @@ class Regressor(RegressorMixin, BaseEstimator):
         if y is None:
             raise ValueError("Regressor requires y to be passed, but the target y is None")
         targets = _targets(y, len(table))
-        if len(table) < MIN_ROWS:
-            raise ValueError(f"fitting needs at least {MIN_ROWS} rows, but n_samples = {len(table)}")
+        data = find_repeats(table, targets, groups)
+        if data.independent_rows < MIN_ROWS:
+            related = f", which copies and groups make {data.independent_rows}" * (len(table) >= MIN_ROWS)
+            raise ValueError(f"fitting needs {MIN_ROWS} independent rows, but n_samples = {len(table)}{related}")
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         random = np.random.default_rng(seed)
         hidden = None if isinstance(self.hidden, str) else tuple(self.hidden)
         radius = None if self.radius == "auto" else float(self.radius)
         trainer = Trainer(jax.random.key(seed), hidden or tuple(self.start), self.activation, self.steps)
         if self.method == "erm":
-            folds = make_folds(random, table, targets)
-            choice = choose(folds.choosing, trainer, radius, hidden is None, progress)
-            self.network_, self.sizing_ = fit_chosen(folds, choice, progress)
-            self.posterior_, self.calibration_, final = None, None, folds.final
-        else:
-            settings = Sampling(hidden, radius, self.sampler, self.effort, checkpoint)
-            self.posterior_, final, self.sizing_, self.calibration_ = fit_bayes(
-                random, table, targets, trainer, settings, progress
+            folds = cross_validation(random, data)
+            recipe = choose(folds.choosing, trainer, radius, hidden is None, progress)
+            (self.network_, self.noise_, self.conformal_), self.sizing_ = fit_least_squares(
+                data, folds, recipe, progress
             )
-            self.network_ = None
-        self.encoding_, self.target_ = final.encoding, final.target
+            self.posterior_, self.calibration_ = None, None
+        else:
+            folds = single_split(random, data)
+            settings = Sampling(hidden, radius, self.sampler, self.effort, checkpoint)
+            self.posterior_, self.sizing_, self.calibration_ = fit_bayes(data, folds, trainer, settings, progress)
+            self.network_, self.noise_, self.conformal_ = None, None, self.calibration_.conformal
+        self.encoding_, self.target_ = folds.final.encoding, folds.final.target
         self.flat_target_ = np.asarray(y).ndim == 1
         validate_data(self, X, skip_check_array=True)
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(self, X: TableLike, return_std: bool = False) -> Any:
         """The prediction for each row and, if asked, the standard deviation of a new observation there."""
         x = self._inputs(X)
         mean = self._shaped(self.target_.restore(self._predictor().predict(x)))
         return (mean, self._shaped(self._predictor().std(x) * self.target_.spread)) if return_std else mean
 
     def predict_interval(
-        self, X: Any, level: float = 0.9, of: Literal["observation", "mean"] = "observation"
+        self, X: TableLike, level: float = 0.9, of: Literal["observation", "mean"] = "observation"
     ) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper ends of an interval for a new observation or, with "bayes", for the mean.
 
         An interval for an observation is calibrated on the rows that `fit` held out.
         """
         x = self._inputs(X)
-        if self.calibration_ is not None and of == "observation":
-            level = self.calibration_.nominal(level)
-        low, high = self._predictor().interval(x, level, of)
+        if self.posterior_ is not None and of == "observation":
+            low, high = calibrated_interval(self.posterior_, self.conformal_, x, level)
+        else:
+            low, high = self._predictor().interval(x, level, of)
         return self._shaped(self.target_.restore(low)), self._shaped(self.target_.restore(high))
 
-    def log_likelihood(self, X: Any, y: Any) -> np.ndarray:
+    def log_likelihood(self, X: TableLike, y: TableLike) -> Float[np.ndarray, " rows"]:
         """The log predictive density of each row's `y`, in the target's units."""
         x = self._inputs(X)
         targets = _targets(y, len(x))
@@ -132,22 +152,21 @@ class Regressor(RegressorMixin, BaseEstimator):
             raise ValueError("the target was constant in training, so it has no density")
         return self._predictor().log_likelihood(x, self.target_.standardise(targets)) - self.target_.log_volume
 
-    def unfamiliar(self, X: Any) -> np.ndarray:
+    def unfamiliar(self, X: TableLike) -> Bool[np.ndarray, "rows columns"]:
         """For each cell of `X`, whether it lies outside the training range or is an unseen category."""
         table = self._known_table(X)
         return self.encoding_.unfamiliar(table)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         tags.input_tags.allow_nan = self.impute
         return tags
 
-    def _predictor(self) -> Posterior | Conformal:
-        if self.posterior_ is not None:
-            return self.posterior_
-        misses = self.target_.standardise(self.sizing_.observed) - self.target_.standardise(self.sizing_.predicted)
-        return Conformal(cast(Network, self.network_), misses)
+    def _predictor(self) -> Posterior | NetworkPredictor:
+        if self.network_ is None or self.noise_ is None:
+            return cast(Posterior, self.posterior_)
+        return NetworkPredictor(self.network_, self.noise_, self.conformal_)
 
     def _check_settings(self) -> None:
         if self.method not in ("erm", "bayes"):
@@ -159,7 +178,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         if self.radius != "auto" and (isinstance(self.radius, str) or not self.radius > 0):
             raise ValueError(f"radius must be 'auto' or a positive number, not {self.radius!r}")
 
-    def _table(self, X: Any) -> pd.DataFrame:
+    def _table(self, X: TableLike) -> pd.DataFrame:
         if isinstance(X, pd.DataFrame) and 0 not in X.shape:
             table = typed(X)
         else:
@@ -167,21 +186,21 @@ class Regressor(RegressorMixin, BaseEstimator):
         require_complete(table, allow_missing=self.impute)
         return table
 
-    def _known_table(self, X: Any) -> pd.DataFrame:
+    def _known_table(self, X: TableLike) -> pd.DataFrame:
         check_is_fitted(self)
         table = self._table(X)
         validate_data(self, X, skip_check_array=True, reset=False)
         return table
 
-    def _inputs(self, X: Any) -> np.ndarray:
+    def _inputs(self, X: TableLike) -> Inputs:
         table = self._known_table(X)
         return self.encoding_.encode(table)
 
-    def _shaped(self, values: np.ndarray) -> np.ndarray:
+    def _shaped(self, values: Targets) -> Float[np.ndarray, "rows *outputs"]:
         return values[:, 0] if self.flat_target_ else values
 
 
-def _targets(y: Any, rows: int) -> np.ndarray:
+def _targets(y: TableLike, rows: int) -> Targets:
     targets: Any = check_array(y, ensure_2d=False, dtype=float, ensure_all_finite=False)  # pyright: ignore
     if len(targets) != rows:
         raise ValueError(f"X has {rows} rows, but y has {len(targets)}")

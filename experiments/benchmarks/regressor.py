@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 import dkjax as dk
 from dkjax.network.layers import count_parameters
 from dkjax.regression.folds import Fold, predictions
-from dkjax.regression.sizing import Trainer
+from dkjax.regression.wide_network import Trainer
 from experiments.benchmarks import peers
 from experiments.harness import Results, load_split, mean_and_error, parser, rmse, show, timed
 

@@ -7,7 +7,7 @@ import pandas as pd
 import dkjax as dk
 from dkjax.regression import linear
 from dkjax.regression.folds import Fold
-from dkjax.regression.sizing import Trainer
+from dkjax.regression.wide_network import Trainer
 from dkjax.runtime import threads
 from tests import oracles
 
@@ -28,7 +28,7 @@ def test_a_long_tables_linear_model_is_least_squares(monkeypatch):
     fold = Fold.of(pd.DataFrame(X), (X[:, 1] + Y)[:, None], np.arange(10))
     x = np.column_stack([fold.x, np.ones(len(fold.x))])
     weight = np.linalg.lstsq(x[fold.training], fold.y[fold.training])[0]
-    np.testing.assert_allclose(linear.linear_residuals(fold), (fold.y - x @ weight)[:10], atol=1e-4)
+    np.testing.assert_allclose(linear.linear_predictions(fold), (x @ weight)[:10], atol=1e-4)
 
 
 def test_an_accelerator_trains_all_folds_and_radii_at_once_to_the_same_risks(monkeypatch):

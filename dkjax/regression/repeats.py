@@ -1,0 +1,104 @@
+"""Which rows of a table are copies of one another, and which are equal only because few values exist.
+
+A copy of a held-out row among the training rows makes the error look small. But in a table of a few categories
+new rows repeat old ones too, so there equal rows are separate observations, and holding them out together
+would measure the error on categories that the model has never seen.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
+from pandas.util import hash_pandas_object
+
+from dkjax.regression.encoding import Scaling
+from dkjax.runtime.splitting import Families, find_families
+
+FEW_VALUES = 32  # a numeric column with no more than this is a set of levels, such as doses
+MANY_REPLICATES = 12
+JITTER = 0.1  # targets that differ by less than this share of their standard deviation may be one measurement
+
+
+class Dataset(NamedTuple):
+    """The rows to fit, and how they are related."""
+
+    table: pd.DataFrame
+    y: Float[np.ndarray, "rows outputs"]
+    copies: Families
+    """Rows that record one observation, perhaps with a jittered target."""
+    families: Families
+    """Rows that stay on one side of every split: copies, and the rows of a group."""
+    given_rows: int
+
+    @property
+    def independent_rows(self) -> int:
+        return len(self.families.sizes)
+
+
+def find_repeats(
+    table: pd.DataFrame, y: Float[np.ndarray, "rows outputs"], groups: ArrayLike | None = None
+) -> Dataset:
+    """Counts matter only in proportion, so a table that holds every row k times becomes the table itself."""
+    if groups is not None:
+        if np.shape(groups) != (len(y),):
+            raise ValueError(f"groups needs one label for each of the {len(y)} rows, not {np.shape(groups)}")
+        groups = pd.factorize(np.asarray(groups))[0]
+    features = hash_pandas_object(table, index=False).to_numpy()
+    equal = find_families(features, y) if groups is None else find_families(features, y, groups)
+    if (times := np.gcd.reduce(equal.sizes)) > 1:
+        kept = pd.Series(equal.of_row).groupby(equal.of_row).cumcount().to_numpy() % times == 0
+        table, y, features = table.iloc[kept], y[kept], features[kept]
+        groups = None if groups is None else groups[kept]
+    cells = find_families(features)
+    copies = cells if len(cells.sizes) == len(y) else _copies(table, y, cells)
+    families = copies if groups is None else find_families(copies.of_row, groups=groups)
+    return Dataset(table, y, copies, families, len(equal.of_row))
+
+
+def _copies(table: pd.DataFrame, y: Float[np.ndarray, "rows outputs"], cells: Families) -> Families:
+    """A cell is the rows with the same features. They are all copies, unless the features repeat by nature."""
+    targets = find_families(y).of_row
+    deterministic = len(find_families(cells.of_row, targets).sizes) == len(cells.sizes)
+    if _chance_of_a_known_cell(table, cells, few_values=2 if deterministic else FEW_VALUES) >= 0.5:
+        by_nature = np.ones(len(y), bool)
+    else:
+        by_nature = _replicated(y, cells)[cells.of_row]
+    # Even in such a cell, two measurements of a continuous target are equal only if one is a copy.
+    coarse = deterministic | np.all([_coarse(column, cells) for column in y.T], axis=0)
+    observations = np.where(coarse, len(y) + np.arange(len(y)), targets)
+    return find_families(cells.of_row, np.where(by_nature, observations, -1))
+
+
+def _chance_of_a_known_cell(table: pd.DataFrame, cells: Families, few_values: int) -> float:
+    """The chance that a row whose columns are drawn independently has the features of some row of the table."""
+    factors: list[Families] = []
+    for _, column in table.iloc[cells.first_rows].items():
+        factor = find_families(pd.factorize(column)[0])
+        values = len(factor.sizes)
+        labels = values <= 2 or not pd.api.types.is_numeric_dtype(column)
+        if not labels and values > max(few_values, len(column) / 2):
+            return 0.0  # a new measurement would have a value of its own
+        # Neighbours such as the indicators of one category, or a city and its state, are really one column.
+        if labels and factors:
+            joint = find_families(factors[-1].of_row, factor.of_row)
+            if len(joint.sizes) < len(factors[-1].sizes) + values:
+                factor, factors = joint, factors[:-1]
+        factors.append(factor)
+    shares = [np.bincount(factor.of_row, cells.sizes)[factor.of_row] / len(table) for factor in factors]
+    return float(np.prod(shares, axis=0).sum())
+
+
+def _replicated(y: Float[np.ndarray, "rows outputs"], cells: Families) -> Bool[np.ndarray, " cells"]:
+    """Whether a cell was measured many times, with results that differ by more than jitter."""
+    scatter = pd.DataFrame(Scaling.of(y).standardise(y)).groupby(cells.of_row).std().to_numpy()
+    return (cells.sizes >= MANY_REPLICATES) & np.any(scatter > JITTER, axis=1)
+
+
+def _coarse(target: Float[np.ndarray, " rows"], cells: Families) -> Bool[np.ndarray, " rows"]:
+    """Whether a row's target could recur by chance: it does in another cell, or all targets are a few steps."""
+    steps = np.diff(np.unique(target))
+    if len(steps) == 0 or steps.sum() < 10 * len(steps) * steps.min():
+        return np.ones(len(target), bool)
+    return pd.Series(cells.of_row).groupby(target).transform("nunique").to_numpy() > 1
