@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
-from pandas.util import hash_pandas_object
 
 from dkjax.regression.encoding import Scaling
 from dkjax.runtime.splitting import Families, find_families
@@ -45,7 +44,7 @@ def find_repeats(
         if np.shape(groups) != (len(y),):
             raise ValueError(f"groups needs one label for each of the {len(y)} rows, not {np.shape(groups)}")
         groups = pd.factorize(np.asarray(groups))[0]
-    features = hash_pandas_object(table, index=False).to_numpy()
+    features = pd.util.hash_pandas_object(table, index=False).to_numpy()  # pyright: ignore[reportAttributeAccessIssue]
     equal = find_families(features, y) if groups is None else find_families(features, y, groups)
     if (times := np.gcd.reduce(equal.sizes)) > 1:
         kept = pd.Series(equal.of_row).groupby(equal.of_row).cumcount().to_numpy() % times == 0
