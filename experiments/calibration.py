@@ -9,7 +9,7 @@ from scipy import stats
 
 import dkjax as dk
 from dkjax.posterior import samplers
-from dkjax.posterior.density import Problem
+from dkjax.posterior.density import Architecture, Problem
 from dkjax.posterior.prior import block_radii
 from experiments.harness import Results, at_scale, claim_parser, figure, show
 
@@ -23,7 +23,9 @@ def one_simulation(key, sizes, rows, draws, thinning, sampler):
     truth, x = dk.sample_prior(truth_key, sizes, RADII), jax.random.normal(x_key, (rows + 2, sizes[0]))
     y = dk.forward(truth, x[2:]) + SIGMA * jax.random.normal(noise_key, (rows, 1))
     radii, one = block_radii(RADII, len(sizes) - 1), jnp.ones(1)
-    problem = Problem(x[2:], y, jnp.ones(rows), radii, SIGMA * one, one, 0 * one, sizes, "relu", False)
+    problem = Problem(
+        x[2:], y, jnp.ones(rows), radii, SIGMA * one, one, 0 * one, Architecture(sizes, "relu", False)
+    )
     start = samplers.start(chain_key, problem.pack(start_key, dk.sample_prior(start_key, sizes, RADII)))
     _, record = samplers.advance(start, problem, samplers.Settings(WARMUP, 64), sampler, WARMUP + draws * thinning)
 

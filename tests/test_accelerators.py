@@ -11,7 +11,7 @@ from flax import nnx
 import dkjax as dk
 from dkjax.models.adapt import adapt
 from dkjax.posterior import predictive, samplers, sampling
-from dkjax.posterior.density import Problem
+from dkjax.posterior.density import Architecture, Problem
 from dkjax.shrinking import passes
 from dkjax.spectra.stream import _count, _Tally
 from tests import oracles
@@ -22,7 +22,9 @@ Y, RADII = np.abs(X[:, :1]), dk.Radii(2.0, 1.0)
 
 def problem(x):
     ones = jnp.ones(1)
-    return Problem(x, jnp.asarray(Y), jnp.ones(len(x)), None, None, ones, ones, (3, 4, 1), "relu", True)
+    return Problem(
+        x, jnp.asarray(Y), jnp.ones(len(x)), None, None, ones, ones, Architecture((3, 4, 1), "relu", True)
+    )
 
 
 def chains(sampler):

@@ -2,15 +2,26 @@
 
 import subprocess
 import sys
+from operator import itemgetter
 
 import chex
 import jax
 import numpy as np
+import optax
 import pytest
 
 import dkjax as dk
+from tests import oracles
 
 SIZES, RADII = (3, 6, 2), dk.Radii(1.0, 0.1)
+
+
+def fit(key, network, x, optimizer):
+    return dk.fit_erm(
+        key, x, x[:, :2], init=network, radii=RADII, steps=3, batch_size=4, optimizer=optimizer
+    ).network
+
+
 PURE = {
     "forward": lambda key, net, x: dk.forward(net, x),
     "activations": lambda key, net, x: dk.activations(net, x),
@@ -23,19 +34,37 @@ PURE = {
     "leverage_scores": lambda key, net, x: dk.leverage_scores(x, 0.1),
     "Moments": lambda key, net, x: dk.Moments.zeros(3).update(x),
     "sample_prior": lambda key, net, x: dk.sample_prior(key, SIZES, RADII),
-    "fit_erm": lambda key, net, x: dk.fit_erm(key, x, x[:, :2], init=net, radii=RADII, steps=3).network,
+    "fit_erm": lambda key, net, x: fit(key, net, x, "auto"),
+    "fit_erm with a new optimiser": lambda key, net, x: fit(key, net, x, optax.adam(0.01)),
 }
 
 
+@pytest.fixture(scope="module")
+def cases():
+    """Two sets of arguments of one shape, stacked."""
+    keys, x = jax.random.split(jax.random.key(0)), np.random.default_rng(0).standard_normal((2, 10, 3), "f")
+    return keys, jax.vmap(lambda key: dk.init_network(key, SIZES))(keys), x
+
+
 @pytest.mark.parametrize("name", PURE)
-def test_the_core_works_under_jit_and_vmap_and_traces_once(name, random):
-    keys, x = jax.random.split(jax.random.key(0)), random.standard_normal((2, 10, 3)).astype("f")
-    inputs = keys, jax.vmap(lambda key: dk.init_network(key, SIZES))(keys), x
-    chex.clear_trace_counter()
-    jitted = jax.jit(chex.assert_max_traces(PURE[name], n=1))
-    each = [jitted(*jax.tree.map(lambda leaf, index=index: leaf[index], inputs)) for index in range(2)]
-    stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *each)
-    chex.assert_trees_all_close(jax.jit(jax.vmap(PURE[name]))(*inputs), stacked, atol=1e-4)
+def test_the_core_compiles_once_and_gives_the_same_under_jit_and_vmap(name, cases):
+    first, second = (jax.tree.map(itemgetter(index), cases) for index in range(2))
+    results = [PURE[name](*first)]
+    with oracles.compilations() as names:
+        results.append(PURE[name](*second))
+    assert names == []
+    with oracles.compilations() as names:
+        together = jax.jit(jax.vmap(PURE[name]))(*cases)
+    assert names  # so compilations are being counted
+    chex.assert_trees_all_close(together, jax.tree.map(lambda *leaves: np.stack(leaves), *results), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["init_network", "sample_prior", "fit_erm"])
+def test_keys_of_another_generator_are_taken_and_used(name, cases):
+    _, network, x = jax.tree.map(itemgetter(0), cases)
+    results = [PURE[name](jax.random.key(seed, impl="rbg"), network, x) for seed in (0, 0, 1)]
+    first, again, other = (result.layers[0].weight for result in results)
+    assert np.array_equal(first, again) and not np.allclose(first, other)
 
 
 def test_importing_loads_nothing_and_no_name_starts_a_backend():

@@ -1,13 +1,15 @@
 """The class F (section 3): each weight matrix and each bias lies in a Euclidean ball of its own."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, Float
 
 from dkjax.network.layers import Layer, Network
+from dkjax.runtime.annotations import AnyArray
 from dkjax.runtime.devices import is_traced
 
 
@@ -33,14 +35,14 @@ class Radii(NamedTuple):
                 raise ValueError(f"radii must be zero or positive, not {radius}")
 
 
-def _per_layer(name: str, radius: Any, depth: int) -> Array:
+def _per_layer(name: str, radius: ArrayLike | Sequence[ArrayLike], depth: int) -> Float[Array, " depth"]:
     values = jnp.asarray(radius, dtype=float)
     if values.shape not in {(), (depth,)}:
         raise ValueError(f"{name} radii must be one value, or one for each of the {depth} layers")
     return jnp.broadcast_to(values, (depth,))
 
 
-def block_norm(block: Any) -> Array:
+def block_norm(block: Float[AnyArray, "..."]) -> Float[Array, ""]:
     """The Frobenius norm of a weight, or the Euclidean norm of a bias."""
     return jnp.sqrt(jnp.sum(jnp.square(block)))
 
@@ -59,7 +61,7 @@ def project(network: Network, radii: Radii) -> Network:
     Radii(weight=Array([2.5], dtype=float32), bias=Array([0.5], dtype=float32))
     """
 
-    def onto_ball(block: Array, radius: Array) -> Array:
+    def onto_ball(block: Float[AnyArray, "..."], radius: Float[Array, ""]) -> Float[AnyArray, "..."]:
         squared = jnp.vdot(block, block, precision="highest")
         outside = squared > radius**2
         # The inner `where` keeps the gradient finite at a zero block.

@@ -10,6 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Real
 
+from dkjax.runtime.annotations import AnyArray, RandomKey
+
+Sizes = Sequence[int | np.integer]
+"""The number of inputs, each hidden layer's width, and the number of outputs."""
+
 # Assumption 2: 1-Lipschitz and positively homogeneous.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -21,8 +26,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 class Layer(NamedTuple):
     """The affine map `a @ weight + bias`. The weight is (in, out), as in Flax."""
 
-    weight: Any
-    bias: Any
+    weight: Float[AnyArray, "*stack inputs outputs"]
+    bias: Float[AnyArray, "*stack outputs"]
 
 
 @jax.tree_util.register_dataclass
@@ -57,19 +62,19 @@ class Network:
         return replace(self, layers=tuple(layers))
 
 
-def count_parameters(sizes: Sequence[int]) -> int:
+def count_parameters(sizes: Sizes) -> int:
     """The number of weights and biases in a network of these sizes."""
-    return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(sizes))
+    return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(map(int, sizes)))
 
 
 def layer_shapes(sizes: Sequence[Any]) -> list[tuple[int, int]]:
-    """The (in, out) shape of each weight, given inputs, hidden widths and outputs."""
+    """The (in, out) shape of each weight, given inputs, hidden widths and outputs. Anything else is refused."""
     if len(sizes) < 2 or not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
         raise ValueError(f"layer sizes must be positive integers (inputs, ..., outputs), not {tuple(sizes)}")
     return list(pairwise(map(int, sizes)))
 
 
-def init_network(key: Array, sizes: Sequence[Any], *, activation: str = "relu") -> Network:
+def init_network(key: RandomKey, sizes: Sizes, *, activation: str = "relu") -> Network:
     """A random network: weights N(0, 2 / fan_in), and biases N(0, 0.01) so that the kinks spread out.
 
     >>> init_network(jax.random.key(0), (8, 256, 256, 1)).hidden
@@ -93,18 +98,19 @@ class Pass(NamedTuple):
     outputs: tuple[Array, ...]
 
 
-def run(network: Network, x: Real[ArrayLike, "..."], nudges: Sequence[Array | None] = ()) -> Pass:
-    """The forward pass. `nudges` are added to the layers' outputs, to differentiate with respect to those."""
+def run(network: Network, x: Real[ArrayLike, "..."], perturbations: Sequence[Array | None] = ()) -> Pass:
+    """The forward pass. `perturbations` are added to the layers' outputs, to give the gradients at those."""
     a = jnp.asarray(x)
     if a.ndim == 0 or a.shape[-1] != network.sizes[0]:
         raise ValueError(f"the network takes rows of {network.sizes[0]} inputs, but x has shape {a.shape}")
     inputs, outputs = [], []
     for index, (weight, bias) in enumerate(network.layers):
         # With the weight first, a `vmap` over single rows keeps those along the last axis.
-        z = jnp.matmul(*((weight.T, a) if a.ndim == 1 else (a, weight)), precision="highest")
+        left, right = (weight.T, a) if a.ndim == 1 else (a, weight)
+        z = jnp.matmul(left, right, precision="highest")
         z = z + jnp.broadcast_to(bias, z.shape)
-        if nudges and (nudge := nudges[index]) is not None:
-            z = z + nudge
+        if perturbations and (perturbation := perturbations[index]) is not None:
+            z = z + perturbation
         inputs.append(a)
         outputs.append(z)
         a = ACTIVATIONS[network.activation](z)
@@ -118,6 +124,6 @@ def forward(network: Network, x: Real[ArrayLike, "..."]) -> Float[Array, "*rows 
 
 
 @jax.jit
-def activations(network: Network, x: Real[ArrayLike, "..."]) -> tuple[Array, ...]:
+def activations(network: Network, x: Real[ArrayLike, "..."]) -> tuple[Float[Array, "*rows _"], ...]:
     """One (rows, width) array for each hidden layer, after the nonlinearity."""
     return run(network, x).inputs[1:]

@@ -3,22 +3,24 @@
 import hashlib
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
 
 from dkjax.posterior.density import Problem
-from dkjax.posterior.samplers import Chain, Record, Settings, advance, advance_together
-from dkjax.runtime.progress import Progress
+from dkjax.posterior.samplers import ChainState, Samples, Settings, advance, advance_together
+from dkjax.runtime.devices import Device
+from dkjax.runtime.progress import MAX_DRAWS_IN_ROUND, Progress, round_length
 from dkjax.runtime.threads import in_threads, stacked, unstacked
-from dkjax.training.descent import ROUND_WORK
 
-LONGEST_ROUND = 10
-Advance = Callable[[list[Chain]], list[tuple[Chain, Record]]]
+Advance = Callable[[list[ChainState]], list[tuple[ChainState, Samples]]]
+"""Moves every chain on by one round."""
 
 
+@runtime_checkable
 class Checkpoint(Protocol):
     """Where a run keeps its state. A run's name is a digest of everything that its draws depend on."""
 
@@ -39,42 +41,44 @@ class Plan(NamedTuple):
     draws: int
 
     @property
-    def round(self) -> int:
+    def draws_in_round(self) -> int:
         """The draws between two chances to report, save or stop."""
         work = len(self.problem.x) * self.problem.dimension * int(self.settings.effort)
-        return int(np.clip(ROUND_WORK // max(work, 1), 1, LONGEST_ROUND))
+        return round_length(work, MAX_DRAWS_IN_ROUND)
 
 
 def threaded(plan: Plan) -> Advance:
     """Each chain in a thread, so that none waits for another's longer trajectory."""
-    settings = plan.problem, plan.settings, plan.sampler, plan.round
+    settings = plan.problem, plan.settings, plan.sampler, plan.draws_in_round
     return lambda chains: in_threads(lambda chain: jax.device_get(advance(chain, *settings)), chains)
 
 
-def sharded(plan: Plan, devices: Sequence[Any]) -> Advance:
+def sharded(plan: Plan, devices: Sequence[Device]) -> Advance:
     """All chains as one vmapped program, of which each device takes a share."""
     mesh = Mesh(np.array(devices), ("chains",))
     split = NamedSharding(mesh, PartitionSpec("chains"))
     shared = jax.device_put(jax.device_get((plan.problem, plan.settings)), NamedSharding(mesh, PartitionSpec()))
 
-    def one_round(chains: list[Chain]) -> list[tuple[Chain, Record]]:
-        placed = jax.device_put(stacked(chains + chains[:1] * (-len(chains) % len(devices))), split)
-        moved = advance_together(split, placed, *shared, sampler=plan.sampler, length=plan.round)
+    def one_round(chains: list[ChainState]) -> list[tuple[ChainState, Samples]]:
+        padding = [chains[0]] * (-len(chains) % len(devices))
+        placed = jax.device_put(stacked(chains + padding), split)
+        moved = advance_together(split, placed, *shared, sampler=plan.sampler, length=plan.draws_in_round)
         return unstacked(moved, len(chains))
 
     return one_round
 
 
-def run(
+def run_chains(
     plan: Plan,
-    chains: list[Chain],
+    chains: list[ChainState],
     one_round: Advance,
     name: str,
     checkpoint: Checkpoint | None,
     progress: Progress,
-) -> Record:
+) -> Samples:
+    """Run the chains to the end, or go on from the checkpoint called `name`. Return the draws after the warm-up."""
     warmup, shape = int(plan.settings.warmup), (len(chains), plan.draws)
-    kept = Record(np.zeros((*shape, plan.problem.dimension), plan.problem.y.dtype), np.zeros(shape, bool))
+    kept = Samples(np.zeros((*shape, plan.problem.dimension), plan.problem.y.dtype), np.zeros(shape, bool))
     if checkpoint and (saved := checkpoint.read(name)):
         chains, kept = jax.tree.unflatten(jax.tree.structure((chains, kept)), saved)
 
@@ -86,10 +90,12 @@ def run(
     try:
         while (done := int(chains[0].iteration)) < warmup + plan.draws:
             progress("warming up" if done < warmup else "sampling", done / (warmup + plan.draws))
-            moved, numbers = one_round(chains), done + np.arange(plan.round) - warmup
+            moved = one_round(chains)
+            samples = stacked([own for _, own in moved])
+            numbers = done - warmup + np.arange(plan.draws_in_round)
             wanted = (numbers >= 0) & (numbers < plan.draws)
-            for store, values in zip(kept, stacked([record for _, record in moved]), strict=True):
-                store[:, numbers[wanted]] = values[:, wanted]
+            for all_draws, new_draws in zip(kept, samples, strict=True):
+                all_draws[:, numbers[wanted]] = new_draws[:, wanted]
             chains = [chain for chain, _ in moved]  # last, so that a Ctrl-C never saves chains without their draws
             if checkpoint and time.monotonic() - written >= checkpoint.seconds:
                 write()
@@ -99,7 +105,8 @@ def run(
     return kept
 
 
-def digest(*parts: Any) -> str:
+def digest(*parts: PyTree) -> str:
+    """A name that changes with any bit of `parts`, and with the version of JAX."""
     leaves, structure = jax.tree.flatten(parts)
     hashed = hashlib.sha256(f"{jax.__version__} {structure}".encode())
     for leaf in map(np.asarray, leaves):

@@ -3,10 +3,12 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 MAX_R_HAT = 1.05
 MIN_EFFECTIVE_DRAWS = 100
-MAX_DIVERGENT = 0.2
+FEW_DIVERGENT = 0.01  # of all draws, for the verdict "converged"
+MAX_DIVERGENT = 0.2  # of a chain's draws, for that chain to be used
 STRAY_ERROR = 10.0  # times the typical chain's squared error
 
 
@@ -33,40 +35,45 @@ class Verdict(NamedTuple):
             "failed": "Failed: no chain can be used. Standardise x and y, lengthen the warm-up, or let the noise "
             "and the radii be learned.",
         }
-        dropped = [f"Chain {index} is left out: {why}." for index, why in enumerate(self.left_out) if why]
-        diverged = [f"{self.divergent:.1%} of draws diverged; a longer warm-up may help."] * (self.divergent > 0.01)
-        return " ".join([sentences[self.status], *dropped, *diverged])
+        remarks = [f"Chain {index} is left out: {why}." for index, why in enumerate(self.left_out) if why]
+        if self.divergent > FEW_DIVERGENT:
+            remarks.append(f"{self.divergent:.1%} of draws diverged; a longer warm-up may help.")
+        return " ".join([sentences[self.status], *remarks])
 
 
-def judge(predictions: np.ndarray, errors: np.ndarray, positions: np.ndarray, diverged: np.ndarray) -> Verdict:
-    """Each array starts with (chain, draw): predictions at some rows, and the squared error on those."""
+def judge(
+    predictions: Float[np.ndarray, "chains draws ..."],
+    errors: Float[np.ndarray, "chains draws"],
+    positions: Float[np.ndarray, "chains draws dimension"],
+    diverged: Bool[np.ndarray, "chains draws"],
+) -> Verdict:
+    """The verdict from each draw's predictions at some rows, and its mean squared error on those."""
     from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
-    left_out = [_fault(*chain) for chain in zip(predictions, positions, diverged, strict=True)]
-    sound = np.array([fault is None for fault in left_out])
-    if not sound.any():
+    left_out = [_reason_to_leave_out(*chain) for chain in zip(predictions, positions, diverged, strict=True)]
+    usable = np.array([fault is None for fault in left_out])
+    if not usable.any():
         return Verdict("failed", np.nan, 0.0, 0.0, left_out)
     errors = errors.mean(axis=1)
-    typical = np.quantile(errors[sound], 0.5, method="lower")
-    for index in np.flatnonzero(sound & (errors > STRAY_ERROR * typical)):
-        left_out[index] = (
-            f"its squared error on the training rows is {errors[index] / typical:.0f} times the others'"
-        )
-        sound[index] = False
-    values = predictions[sound].reshape(sound.sum(), predictions.shape[1], -1).astype(float)
+    typical = np.quantile(errors[usable], 0.5, method="lower")
+    for index in np.flatnonzero(usable & (errors > STRAY_ERROR * typical)):
+        ratio = errors[index] / typical
+        left_out[index] = f"its squared error on the training rows is {ratio:.0f} times the others'"
+        usable[index] = False
+    values = predictions[usable].reshape(usable.sum(), predictions.shape[1], -1).astype(float)
     values = values[..., np.ptp(values, axis=(0, 1)) > 0]
-    r_hat, effective = 1.0, float(diverged[sound].size)
+    r_hat, effective = 1.0, float(diverged[usable].size)
     if values.size:
         with np.errstate(divide="ignore", invalid="ignore"):
             r_hat = float(np.quantile(split_gelman_rubin(values), 0.95))
             sizes = effective_sample_size(values)
         effective = float(np.quantile(np.where(sizes > 0, np.minimum(sizes, effective), effective), 0.05))
-    divergent = float(diverged[sound].mean())
-    agree = r_hat < MAX_R_HAT and effective >= MIN_EFFECTIVE_DRAWS and divergent <= 0.01
+    divergent = float(diverged[usable].mean())
+    agree = r_hat < MAX_R_HAT and effective >= MIN_EFFECTIVE_DRAWS and divergent <= FEW_DIVERGENT
     return Verdict("converged" if agree else "ensemble", r_hat, effective, divergent, left_out)
 
 
-def _fault(predictions: np.ndarray, positions: np.ndarray, diverged: np.ndarray) -> str | None:
+def _reason_to_leave_out(predictions: np.ndarray, positions: np.ndarray, diverged: np.ndarray) -> str | None:
     if not np.isfinite(predictions).all():
         return "its predictions are not finite"
     if diverged.mean() > MAX_DIVERGENT:

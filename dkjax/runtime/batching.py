@@ -1,12 +1,17 @@
-"""Rows in batches of one shape, so that a program compiles once and memory stays bounded."""
+"""The one batcher. Rows go in batches of one shape, so that a program compiles once and memory stays bounded.
 
+`batches` and `map_rows` run on the host, and `fold_rows` inside a compiled program.
+"""
+
+import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Generic, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree, Shaped
 
 from dkjax.runtime.devices import has_accelerator, paced
 from dkjax.runtime.threads import in_threads
@@ -58,6 +63,27 @@ def map_rows(function: Callable[..., jax.Array], *columns: np.ndarray, size: int
     else:
         results = in_threads(lambda batch: np.asarray(function(*batch)), arguments)
     return np.concatenate(results)[:rows]
+
+
+def fold_rows(
+    add: Callable[[T, PyTree, Array], T], total: T, rows: PyTree, weights: Shaped[Array, " rows"], size: int
+) -> T:
+    """`total = add(total, batch, its weights)` for batches of at most `size` rows, without copying them all."""
+    if len(weights) <= size:
+        return add(total, rows, weights)
+    count = math.ceil(len(weights) / size)
+    size = math.ceil(len(weights) / count)
+
+    def step(index: int | Array, total: T) -> T:
+        # The last batch overlaps the one before, and the rows that they share get no weight in it.
+        start = jnp.minimum(index * size, len(weights) - size)
+        is_new = start + jnp.arange(size) >= index * size
+        batch, own = jax.tree.map(lambda array: jax.lax.dynamic_slice_in_dim(array, start, size), (rows, weights))
+        return add(total, batch, jnp.where(is_new, own, 0))
+
+    # Inside a caller's `shard_map`, the total has to vary between devices from the start, as the rows do.
+    varying = sum(array.ravel()[0] == 0 for array in jax.tree.leaves((rows, weights))) > 0
+    return jax.lax.fori_loop(0, count, step, jax.tree.map(lambda leaf: jnp.where(varying, leaf, leaf), total))
 
 
 def count_rows(arrays: PyTree) -> int:

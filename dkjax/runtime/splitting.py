@@ -33,7 +33,7 @@ class Families(NamedTuple):
 
 
 def find_families(
-    *columns: Shaped[np.ndarray, "rows ..."], groups: Shaped[np.ndarray, " rows"] | None = None
+    *columns: Shaped[np.ndarray, "rows ..."], groups: Shaped[np.ndarray, "..."] | None = None
 ) -> Families:
     """Rows that are equal in every one of `columns` are copies. `groups` labels rows that are related otherwise."""
     labels = _equal_rows(columns)

@@ -1,7 +1,8 @@
 """How results print."""
 
+from collections.abc import Mapping
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -10,7 +11,7 @@ if TYPE_CHECKING:
 class Tabular:
     """A result that prints as a table and a few sentences, in a terminal and in Jupyter."""
 
-    def columns(self) -> dict[str, Any]:
+    def columns(self) -> Mapping[str, object]:
         """The table's columns by heading. The first one names the rows."""
         raise NotImplementedError
 
@@ -20,7 +21,7 @@ class Tabular:
     def table(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame(self.columns())
+        return pd.DataFrame(dict(self.columns()))
 
     def __repr__(self) -> str:
         table = self.table().to_string(index=False, float_format="{:.4g}".format, na_rep="-")

@@ -85,7 +85,7 @@ def _with_callers_settings(work: Callable[[Job], T]) -> Callable[[Job], T]:
     return in_worker
 
 
-def unless_stopped(stage: str, done: float) -> None:
+def unless_stopped(stage: str, done: int | float) -> None:
     """The progress callback for a job of `in_threads`. Ctrl-C reaches only the main thread; this passes it on."""
     if hasattr(_worker, "stop") and _worker.stop.is_set():
         raise CancelledError

@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Array
 
 from dkjax.runtime.arrays import as_array
-from dkjax.runtime.devices import Split, fold_rows, on_shards, row_parallel, split_of
+from dkjax.runtime.batching import fold_rows
+from dkjax.runtime.devices import Split, on_shards, row_parallel, split_of
 
 CHUNK_ROWS = 4096
 MAX_WIDTH = 16_384

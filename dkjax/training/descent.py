@@ -1,120 +1,127 @@
 """The one training loop: projected gradient descent, in rounds of one compiled program."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
+from dkjax.runtime.annotations import AnyArray, RandomKey
+from dkjax.runtime.batching import count_rows
 from dkjax.runtime.devices import Split, is_traced, row_parallel, split_of
-from dkjax.runtime.progress import Progress, silent
+from dkjax.runtime.progress import MAX_STEPS_IN_ROUND, Progress, round_length, silent
 
-ROUND_WORK = 2**33  # multiply-adds between two chances to stop: about half a second on one core
-LONGEST_ROUND = 1024
+Params = TypeVar("Params")
+Mask = Bool[AnyArray, " rows"] | None
 
 
+@runtime_checkable
 class Task(Protocol):
     """What to minimise, and how. It is a pytree, so that tasks of one shape share a compiled program."""
 
-    def row_losses(self, params: Any, batch: Any) -> Array: ...
+    def row_losses(self, params: PyTree, batch: PyTree) -> Float[Array, " rows"]: ...
 
-    def optimizer(self, params: Any, steps: int) -> optax.GradientTransformation: ...
+    def optimizer(self, params: PyTree, steps: int) -> optax.GradientTransformation: ...
 
-    def project(self, params: Any) -> Any: ...
+    def project(self, params: PyTree) -> PyTree: ...
 
 
-class _State(NamedTuple):
-    params: Any
-    optimizer: Any
-    cursor: Array
-    losses: Array
+class DescentState(NamedTuple):
+    params: PyTree
+    optimizer_state: optax.OptState
+    cursor: Int[Array, ""]
+    """Where the next batch starts in the shuffled order."""
+    losses: Float[Array, " steps"]
 
 
 def descend(
-    key: Array,
-    params: Any,
+    key: RandomKey,
+    params: Params,
     task: Task,
-    data: Any,
-    mask: Array | None = None,
+    data: PyTree,
+    mask: Mask = None,
     *,
     steps: int,
     batch_size: int | None,
-    step_work: int,
+    step_work: int | float,
     progress: Progress = silent,
-) -> tuple[Any, Array]:
+) -> tuple[Params, Float[Array, " steps"]]:
     """Minimise the mean of `task.row_losses`; return the last iterate and each step's loss.
 
     `data` is a pytree of device arrays with rows along the first axis, and `mask` marks the rows in use. The
     rows are shuffled once and then visited in turn, which is cheaper and less noisy than sampling them.
-    Rounds are counted in `step_work`, a step's multiply-adds, and not in seconds, so that all hosts agree on them.
+    `step_work`, a step's multiply-adds, sets how often `progress` is called, and has no effect on the result.
     """
-    column = jax.tree.leaves(data)[0]
-    split = split_of(column, data, mask, params, task)
-    stride = 0 if batch_size is None or batch_size >= len(column) else batch_size
-    state, order = _begin(split, key, params, task, data, mask, shuffle=stride > 0, steps=steps)
-    if is_traced((state, data)):
-        state = _in_one_go(split, state, task, data, mask, order, 0, steps, stride=stride)
+    split = split_of(jax.tree.leaves(data)[0], data, mask, params, task)
+    if batch_size is not None and batch_size >= count_rows(data):
+        batch_size = None
+    state, order = _start(split, key, params, task, data, mask, shuffle=batch_size is not None, steps=steps)
+    if is_traced((state, task, data, mask)):
+        state = _all_steps(split, state, task, data, mask, order, 0, steps, batch_size=batch_size)
         return state.params, state.losses
-    length = int(np.clip(ROUND_WORK // step_work, 1, LONGEST_ROUND))
+    length = round_length(step_work, MAX_STEPS_IN_ROUND)
     for first in range(0, steps, length):
         progress("training", first / steps)
-        state = _in_place(split, state, task, data, mask, order, first, min(first + length, steps), stride=stride)
-        state.cursor.block_until_ready()
+        last = min(first + length, steps)
+        state = _one_round(split, state, task, data, mask, order, first, last, batch_size=batch_size)
+        jax.block_until_ready(state.cursor)
     return state.params, state.losses
 
 
 @row_parallel(static=("shuffle", "steps"))
-def _begin(
-    split: Split, key: Array, params: Any, task: Task, data: Any, mask: Array | None, *, shuffle: bool, steps: int
-) -> tuple[_State, Array | None]:
-    first, order = task.project(params), None
-    if shuffle:
-        ranks = jax.random.uniform(key, jax.tree.leaves(data)[0].shape[:1])
-        order = jnp.argsort(ranks if mask is None else jnp.where(mask, ranks, 2))
-    return _State(first, task.optimizer(first, steps).init(first), jnp.int32(0), jnp.zeros(steps)), order
+def _start(
+    split: Split, key: RandomKey, params: PyTree, task: Task, data: PyTree, mask: Mask, *, shuffle: bool, steps: int
+) -> tuple[DescentState, Int[Array, " rows"] | None]:
+    """The first state, and the order in which to visit the rows. Unused rows come last."""
+    params = task.project(params)
+    state = DescentState(params, task.optimizer(params, steps).init(params), jnp.int32(0), jnp.zeros(steps))
+    if not shuffle:
+        return state, None
+    ranks = jax.random.uniform(key, (count_rows(data),))
+    return state, jnp.argsort(ranks if mask is None else jnp.where(mask, ranks, 2))
 
 
 def _descend(
     split: Split,
-    state: _State,
+    state: DescentState,
     task: Task,
-    data: Any,
-    mask: Array | None,
-    order: Array | None,
-    first: int,
-    last: int,
+    data: PyTree,
+    mask: Mask,
+    order: Int[Array, " rows"] | None,
+    first: Int[ArrayLike, ""],
+    last: Int[ArrayLike, ""],
     *,
-    stride: int,
-) -> _State:
+    batch_size: int | None,
+) -> DescentState:
     optimizer = task.optimizer(state.params, len(state.losses))
-    count = len(jax.tree.leaves(data)[0]) if mask is None else jnp.sum(mask, dtype=jnp.int32)
+    used = count_rows(data) if mask is None else jnp.sum(mask, dtype=jnp.int32)
 
-    def loss(params: Any, cursor: Array) -> Array:
-        if order is None:
+    def loss(params: PyTree, cursor: Int[Array, ""]) -> Float[Array, ""]:
+        if order is None or batch_size is None:
             return jnp.mean(task.row_losses(params, data), where=mask)
-        rows = order[(cursor + jnp.arange(stride)) % count]
+        rows = order[(cursor + jnp.arange(batch_size)) % used]
         batch = jax.tree.map(lambda column: column[rows], data)
-        batch = jax.lax.with_sharding_constraint(batch, split.spec) if split else batch
+        if split:
+            batch = jax.lax.with_sharding_constraint(batch, split.spec)
         return jnp.mean(task.row_losses(params, batch))
 
-    def step(index: Array, state: _State) -> _State:
+    def step(index: Int[ArrayLike, ""], state: DescentState) -> DescentState:
         value, gradient = jax.value_and_grad(loss)(state.params, state.cursor)
-        updates, memory = optimizer.update(gradient, state.optimizer, state.params)
+        updates, optimizer_state = optimizer.update(gradient, state.optimizer_state, state.params)
         params = task.project(optax.apply_updates(state.params, updates))
         losses = jax.lax.dynamic_update_index_in_dim(state.losses, value.astype(state.losses.dtype), index, 0)
-        return _State(params, memory, (state.cursor + stride) % count, losses)
+        return DescentState(params, optimizer_state, (state.cursor + (batch_size or 0)) % used, losses)
 
     with jax.default_matmul_precision("highest"):  # the optimiser's products too
         return jax.lax.fori_loop(first, last, step, state)
 
 
-_in_one_go = row_parallel(static=("stride",))(_descend)
-_in_place = row_parallel(static=("stride",), donate=(1,))(_descend)
+_all_steps = row_parallel(static=("batch_size",))(_descend)
+_one_round = row_parallel(static=("batch_size",), donate=(1,))(_descend)  # updates the state in place
 
 
-def rise_and_fall(peak: Any, steps: int) -> optax.Schedule:
+def rise_and_fall(peak: ArrayLike, steps: int) -> optax.Schedule:
     """A learning rate that climbs to `peak` over a twentieth of the steps, then falls linearly to zero."""
     rise = max(steps // 20, 1)
     return lambda step: peak * jnp.minimum((step + 1) / rise, (steps - step) / max(steps - rise, 1))

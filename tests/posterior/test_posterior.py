@@ -1,7 +1,9 @@
 """Moments are judged at 4.5 Monte Carlo standard errors, and distributions at a false-alarm rate of 1e-4."""
 
+import inspect
 import threading
 from dataclasses import replace
+from operator import itemgetter
 
 import jax
 import numpy as np
@@ -119,8 +121,9 @@ def test_export_to_arviz(posterior):
     assert exported["log_likelihood"]["y"].shape == (4, 1500, 8)
 
 
-def test_a_killed_run_resumes_to_the_same_draws(tmp_path):
-    options = TINY | {"warmup": 25, "draws": 32}
+@pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
+def test_a_killed_run_resumes_to_the_same_draws(generator, tmp_path):
+    key, options = jax.random.key(0, impl=generator), TINY | {"warmup": 25, "draws": 32}
     checkpoints, seen = dk.Checkpoints(tmp_path, seconds=0), []
 
     def kill(stage, done):
@@ -128,24 +131,47 @@ def test_a_killed_run_resumes_to_the_same_draws(tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        dk.sample_posterior(KEY, X, Y, **options, checkpoint=checkpoints, progress=kill)
+        dk.sample_posterior(key, X, Y, **options, checkpoint=checkpoints, progress=kill)
     resumed = dk.sample_posterior(
-        KEY, X, Y, **options, checkpoint=checkpoints, progress=lambda _, done: seen.append(done)
+        key, X, Y, **options, checkpoint=checkpoints, progress=lambda _, done: seen.append(done)
     )
     jax.tree.map(
-        np.testing.assert_array_equal, resumed.networks, dk.sample_posterior(KEY, X, Y, **options).networks
+        np.testing.assert_array_equal, resumed.networks, dk.sample_posterior(key, X, Y, **options).networks
     )
     assert seen[1] > 0.5
-    other_data = dk.sample_posterior(KEY, X, -Y, **options, checkpoint=checkpoints)
+    other_data = dk.sample_posterior(key, X, -Y, **options, checkpoint=checkpoints)
     assert other_data.predict(X)[-1] < 0 < resumed.predict(X)[-1]
+
+
+def test_the_draws_depend_on_the_key_alone_and_not_on_the_number_of_cores(monkeypatch):
+    def draws(key, cores):
+        monkeypatch.setattr("joblib.cpu_count", lambda: cores)
+        return dk.sample_posterior(key, X, Y, **TINY, warmup=25, draws=32).networks.layers[0].weight
+
+    with jax.default_prng_impl("rbg"):
+        raw = draws(jax.random.PRNGKey(0), cores=1)
+    np.testing.assert_array_equal(draws(jax.random.key(0, impl="rbg"), cores=3), raw)
+    assert len(np.unique(np.concatenate([raw, draws(jax.random.key(1, impl="rbg"), cores=3)])[:, -1, 0, 0])) == 8
+
+
+def test_threaded_chains_and_predictions_are_float64_when_the_caller_asks():
+    x = np.linspace(-1, 1, 3000)[:, None]  # enough batches to predict in threads
+    with jax.enable_x64(True):
+        posterior = dk.sample_posterior(KEY, X, Y, **TINY, chains=2, warmup=20, draws=10)
+        predicted = posterior.predict(x)
+    weights = posterior.networks.layers[0].weight
+    assert np.all(weights != weights.astype("f"))
+    networks = [jax.tree.map(itemgetter(index), posterior.networks) for index in np.ndindex(2, 10)]
+    np.testing.assert_allclose(predicted, np.mean([oracles.forward(net, x) for net in networks], 0), atol=1e-13)
 
 
 @pytest.mark.parametrize("scale", [0.0, 100.0])
 def test_starts_at_zero_and_on_the_surface_with_ten_seeds_and_one_compilation(posterior, scale):
     start = jax.tree.map(lambda leaf: np.full(leaf.shape[2:], scale, "f"), posterior.networks)
+    runs = [dk.sample_posterior(jax.random.key(0), X, Y, **TINY, init=start)]
     with oracles.compilations() as names:
-        runs = [dk.sample_posterior(jax.random.key(seed), X, Y, **TINY, init=start) for seed in range(10)]
-    assert "jit(advance)" not in names
+        runs += [dk.sample_posterior(jax.random.key(seed), X, Y, **TINY, init=start) for seed in range(1, 10)]
+    assert names == []
     np.testing.assert_allclose(np.mean([run.predict(X) for run in runs], axis=0), posterior.predict(X), atol=0.03)
 
 
@@ -198,7 +224,7 @@ def test_a_chain_that_is_left_out_has_no_say(posterior):
 )
 def test_bad_settings_are_named(options, message):
     with pytest.raises(ValueError, match=message):
-        dk.sample_posterior(KEY, X, Y, **TINY | options)
+        inspect.unwrap(dk.sample_posterior)(KEY, X, Y, **TINY | options)  # past the tests' own type checks
 
 
 def test_too_large_a_network_is_refused_early_with_a_way_out():

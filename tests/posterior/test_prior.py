@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import dkjax as dk
-from dkjax.posterior.prior import off_balls, onto_balls
+from dkjax.posterior.prior import from_balls, to_balls
 
 
 @pytest.mark.parametrize("d", [1, 2, 30, 10_000])
@@ -31,7 +31,7 @@ def test_any_point_of_the_ball_has_coordinates(seed, depth):
     block = np.random.default_rng(seed).standard_normal((3, 2)).astype("f")
     block *= 2 * depth / np.linalg.norm(block)
     radii = np.array([2.0], "f")
-    np.testing.assert_allclose(onto_balls(off_balls([block], radii), [(3, 2)], radii)[0], block, atol=1e-5)
+    np.testing.assert_allclose(to_balls(from_balls([block], radii), [(3, 2)], radii)[0], block, atol=1e-5)
 
 
 def test_the_prior_in_a_model_of_ones_own_with_a_sampled_radius():

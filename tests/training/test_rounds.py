@@ -23,7 +23,7 @@ def test_rounds_change_nothing_share_one_program_and_leave_the_start_alone(monke
     start, seen = dk.init_network(KEY, (3, 8, 1)), []
     options = {"init": start, "radii": dk.Radii(9.0, 9.0), "steps": 50, "batch_size": 16}
     whole = dk.fit_erm(KEY, X, Y, **options)
-    monkeypatch.setattr(descent, "LONGEST_ROUND", 20)
+    monkeypatch.setattr(descent, "MAX_STEPS_IN_ROUND", 20)
     with oracles.compilations() as names:
         in_rounds = dk.fit_erm(KEY, X, Y, **options, progress=lambda _, done: seen.append(done))
     assert (seen, names) == ([0, 0.4, 0.8], [])
