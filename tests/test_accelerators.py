@@ -13,7 +13,7 @@ from dkjax.models.adapt import adapt
 from dkjax.posterior import predictive, samplers, sampling
 from dkjax.posterior.density import Architecture, Problem
 from dkjax.shrinking import passes
-from dkjax.spectra.stream import _count, _Tally
+from dkjax.spectra.stream import _describe_rows, _gather
 from tests import oracles
 
 X = np.random.default_rng(0).standard_normal((64, 3)).astype("f")
@@ -41,8 +41,12 @@ def intervals(key, x):
 
 
 def streaming(key, x):
-    tally = _Tally(dk.Moments.zeros(3), jnp.zeros((8, 3)), jnp.full(3, -1))
-    return _count(None, tally, jnp.tile(x, (200, 1)), jnp.ones(12_800, bool), jnp.arange(8), 0)
+    rows, used = jnp.tile(x, (200, 1)), jnp.ones(12_800, bool)
+    return (
+        dk.Moments.zeros(3).update(rows, used),
+        _describe_rows(None, rows, used),
+        _gather(None, rows, jnp.arange(8)),
+    )
 
 
 def flax_slopes():

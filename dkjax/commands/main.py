@@ -99,12 +99,16 @@ def predict(
 def spectrum(
     activations: Annotated[Path, typer.Argument(help="A .npy, .npz or .safetensors file of (..., units) arrays.")],
     lam: Annotated[float, typer.Option(min=1e-7, help="Where to read N, relative to the trace.")] = 1e-4,
+    axis: Annotated[int, typer.Option(help="Where the units are: 1 for channels first.")] = -1,
+    dtype: Annotated[
+        str | None, typer.Option(help="The type of values saved as raw bits, such as bfloat16.")
+    ] = None,
 ) -> None:
     """Print the degree of freedom of each array of saved activations."""
     from dkjax.commands.spectrum import print_spectra
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # nothing to save, and an exit would wait for LAPACK
-    print_spectra(activations, lam)
+    print_spectra(activations, lam, axis, dtype)
 
 
 @app.command()

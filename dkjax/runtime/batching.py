@@ -35,21 +35,49 @@ def batches(parts: Iterable[T], size: int) -> Iterator[Batch[T]]:
     >>> [(batch.tolist(), rows) for batch, rows in batches([np.arange(3), np.arange(3, 5)], 2)]
     [([0, 1], 2), ([2, 3], 2), ([4, 4], 1)]
     """
-    for _, alike in groupby(parts, _row_shapes):
-        waiting: list[T] = []
-        count = 0
+    for _, alike in groupby(parts, _row_types):
+        batcher = Batcher(size)
         for part in alike:
-            start, length = 0, count_rows(part)
-            while count + length - start >= size:
-                stop = start + size - count
-                yield Batch(join_rows([*waiting, take_rows(part, slice(start, stop))]), size)
-                waiting, count, start = [], 0, stop
-            if start < length:
-                # A copy, because whoever made the part may overwrite it to make the next.
-                waiting.append(take_rows(part, np.arange(start, length)))
-                count += length - start
+            yield from batcher.add(part)
+        yield from batcher.flush()
+
+
+class Batcher(Generic[T]):
+    """`batches` for a caller that is handed its parts one at a time. Their rows must have one shape and dtype."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._count = 0  # of the rows that wait in `_waiting`
+
+    def add(self, part: T) -> Iterator[Batch[T]]:
+        """The batches that `part` completes."""
+        start, length = 0, count_rows(part)
+        while start < length:
+            stop = min(start + self.size - self._count, length)
+            piece = take_rows(part, slice(start, stop))
+            if stop - start == self.size:
+                yield Batch(piece, self.size)
+            else:
+                self._keep(piece)
+                if self._count == self.size:
+                    yield from self.flush()
+            start = stop
+
+    def flush(self) -> Iterator[Batch[T]]:
+        """The rows that are waiting, if any, as one batch."""
+        count, self._count = self._count, 0
         if count:
-            yield Batch(take_rows(join_rows(waiting), np.arange(size) % count), count)
+            for array in jax.tree.leaves(self._waiting):
+                array[count:] = array[np.arange(count, self.size) % count]
+            yield Batch(self._waiting, count)
+
+    def _keep(self, piece: T) -> None:
+        """A copy, because whoever made the part may overwrite it to make the next."""
+        if self._count == 0:
+            self._waiting = jax.tree.map(lambda array: _empty_rows(array, self.size), piece)
+        start, self._count = self._count, self._count + count_rows(piece)
+        for waiting, array in zip(jax.tree.leaves(self._waiting), jax.tree.leaves(piece), strict=True):
+            waiting[start : self._count] = array
 
 
 def map_rows(function: Callable[..., jax.Array], *columns: np.ndarray, size: int = 1024) -> np.ndarray:
@@ -98,5 +126,12 @@ def join_rows(parts: list[T]) -> T:
     return parts[0] if len(parts) == 1 else jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def _row_shapes(arrays: PyTree) -> list[tuple[int, ...]]:
-    return [array.shape[1:] for array in jax.tree.leaves(arrays)]
+def _row_types(arrays: PyTree) -> list[tuple[tuple[int, ...], np.dtype]]:
+    return [(array.shape[1:], array.dtype) for array in jax.tree.leaves(arrays)]
+
+
+def _empty_rows(like: np.ndarray, count: int) -> np.ndarray:
+    """JAX reads memory in place, without a copy, if it starts at a multiple of 64 bytes."""
+    size = count * like[:1].size
+    memory = np.empty(size + 64, like.dtype)
+    return memory[-memory.ctypes.data % 64 // like.itemsize :][:size].reshape(count, *like.shape[1:])

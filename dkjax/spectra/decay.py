@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 
 class Decay(NamedTuple):
@@ -19,7 +20,7 @@ class Decay(NamedTuple):
     """The largest ratio, either way, between an eigenvalue in the range and the line."""
 
 
-def fit_decay(eigenvalues: np.ndarray, first: int, last: int) -> Decay:
+def fit_decay(eigenvalues: Float[np.ndarray, " width"], first: int, last: int) -> Decay:
     """Least squares of `log mu_j` on `log j`, weighted so that each decade of `j` counts the same."""
     if first < 1 or last > np.count_nonzero(eigenvalues) or last - first < 2:
         raise ValueError(f"a decay needs three or more positive eigenvalues; ranks {first} to {last} are not")

@@ -1,14 +1,14 @@
 """Streaming second moments that stay on the device in float32 and are read once in float64."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float, PyTree, Shaped
 
-from dkjax.runtime.arrays import as_array
+from dkjax.runtime.arrays import Tensor, units_last
 from dkjax.runtime.batching import fold_rows
 from dkjax.runtime.devices import Split, on_shards, row_parallel, split_of
 
@@ -27,14 +27,14 @@ class Sum(NamedTuple):
     def of(value: Array) -> "Sum":
         return Sum(value, jnp.zeros_like(value))
 
-    def plus(self, term: Array, remainder: Any = 0) -> "Sum":
+    def plus(self, term: Array, remainder: Array | int = 0) -> "Sum":
         """Knuth's two-sum: what rounding drops from `high` is kept in `low`."""
         high = self.high + term
         taken = high - self.high
         return Sum(high, self.low + ((self.high - (high - taken)) + (term - taken)) + remainder)
 
-    def float64(self) -> Any:
-        return np.asarray(self.high, np.float64) + np.asarray(self.low, np.float64)
+    def float64(self) -> Float[np.ndarray, "..."]:
+        return np.asarray(np.asarray(self.high, np.float64) + np.asarray(self.low, np.float64))
 
 
 class Moments(NamedTuple):
@@ -69,17 +69,15 @@ class Moments(NamedTuple):
     def width(self) -> int:
         return self.mean.high.shape[-1]
 
-    def update(self, batch: Any, mask: Any = None) -> "Moments":
-        """Add the rows of `batch`, a (..., width) JAX, NumPy or torch array.
+    def update(self, batch: Tensor, mask: Tensor | None = None, *, axis: int = -1) -> "Moments":
+        """Add the rows of `batch`, a JAX, NumPy or torch array with the units along `axis`.
 
-        `mask` has the batch's leading shape, and holds booleans or weights. Rows at 0 may hold anything.
+        `mask` has the shape of the other axes, and holds booleans or weights. Rows at 0 may hold anything.
         A batch that is sharded by rows costs one sum over the devices, however many rows it has.
         """
-        batch, mask = as_array(batch), None if mask is None else as_array(mask)
+        batch, mask = units_last(batch, mask, axis)
         if batch.shape[-1:] != (self.width,):
             raise ValueError(f"expected rows of width {self.width}, but the batch has shape {batch.shape}")
-        if mask is not None and mask.shape != batch.shape[:-1]:
-            raise ValueError(f"a batch of shape {batch.shape} needs a mask of shape {batch.shape[:-1]}")
         updated = _update(split_of(batch, mask, self), self, batch, mask)
         # JAX may still be reading a host array in place when its owner overwrites it.
         return jax.block_until_ready(updated) if isinstance(batch, np.ndarray) else updated
@@ -94,15 +92,15 @@ class Moments(NamedTuple):
         scatter = self.scatter.plus(other.scatter.high + _outer(mine * share, gap), other.scatter.low)
         return Moments(self.rows.plus(*other.rows), self.mean.plus(share * gap), scatter)
 
-    def finalize(self) -> tuple[float, np.ndarray, np.ndarray]:
+    def finalize(self) -> tuple[float, Float[np.ndarray, " width"], Float[np.ndarray, "width width"]]:
         """The count, mean and covariance (divided by the count), on the host in float64."""
         rows = float(self.rows.float64())
         if rows == 0:
             raise ValueError("there are no rows: the data is empty or wholly masked")
         (bands, size), tiles = _bands(self.width), jax.device_get(self.scatter)
         covariance = np.empty((bands, size, bands, size))
-        for i, j, *tile in zip(*np.triu_indices(bands), *tiles, strict=True):
-            values = Sum(*tile).float64() / rows
+        for i, j, high, low in zip(*np.triu_indices(bands), tiles.high, tiles.low, strict=True):
+            values = Sum(high, low).float64() / rows
             covariance[i, :, j], covariance[j, :, i] = values, values.T
         return rows, self.mean.float64(), covariance.reshape(bands * size, -1)[: self.width, : self.width]
 
@@ -120,15 +118,15 @@ def _banded(values: Array) -> list[Array]:
     return jnp.split(jnp.pad(values, padding), bands, axis=-1)
 
 
-def _outer(scale: Array, vector: Array) -> Array:
+def _outer(scale: Float[Array, ""], vector: Float[Array, " width"]) -> Float[Array, "tiles size size"]:
     """The tiles of `scale * outer(vector, vector)`."""
     bands = jnp.stack(_banded(vector))
     i, j = np.triu_indices(len(bands))
     return scale * bands[i, :, None] * bands[j, None, :]
 
 
-def added(split: Split, moments: Moments, batch: Array, mask: Array | None) -> Moments:
-    """`Moments.update` without its checks."""
+@row_parallel()
+def _update(split: Split, moments: Moments, batch: Array, mask: Array | None) -> Moments:
     rows = batch.reshape(-1, moments.width)
     weights = jnp.ones(len(rows), jnp.float32) if mask is None else mask.reshape(-1).astype(jnp.float32)
     if split is None:
@@ -136,34 +134,32 @@ def added(split: Split, moments: Moments, batch: Array, mask: Array | None) -> M
     return moments.merge(on_shards(split, _pooled, jax.tree.map(jnp.zeros_like, moments), (rows, weights)))
 
 
-_update = row_parallel()(added)
-
-
-def _in_chunks(moments: Moments, rows: Array, weights: Array) -> Moments:
+def _in_chunks(moments: Moments, rows: Shaped[Array, "rows width"], weights: Float[Array, " rows"]) -> Moments:
     """One long float32 product would lose digits, and need a centred copy of all the rows."""
     size = 1024 if 768 < moments.width <= 2048 else CHUNK_ROWS  # at these widths, fewer rows stay in a CPU's cache
     return fold_rows(lambda moments, *chunk: moments.merge(_of_rows(*chunk)), moments, rows, weights, size)
 
 
-def _of_rows(rows: Array, weights: Array) -> Moments:
+def _of_rows(rows: Shaped[Array, "rows width"], weights: Float[Array, " rows"]) -> Moments:
     a, count = jnp.where(weights[:, None] > 0, rows.astype(jnp.float32), 0), jnp.sum(weights)
     mean = jnp.matmul(weights, a, precision="highest") / jnp.where(count > 0, count, 1)
     bands = _banded((a - mean[None]) * jnp.sqrt(weights)[:, None])
-    turned, pairs = _transposed(bands, count), zip(*np.triu_indices(len(bands)), strict=True)
-    tiles = jnp.stack([jnp.matmul(turned[i], bands[j], precision="highest") for i, j in pairs])
+    transposed = _transposed(bands, count)
+    pairs = zip(*np.triu_indices(len(bands)), strict=True)
+    tiles = jnp.stack([jnp.matmul(transposed[i], bands[j], precision="highest") for i, j in pairs])
     return Moments(Sum.of(count), Sum.of(mean), Sum.of(tiles))
 
 
 def _transposed(bands: list[Array], count: Array) -> list[Array]:
     """XLA's fast CPU product needs its left side really transposed; a branch keeps it from folding that away."""
 
-    def turned() -> list[Array]:
+    def transpose() -> list[Array]:
         return [band.T for band in bands]
 
-    return jax.lax.platform_dependent(cpu=lambda: jax.lax.cond(count > 0, turned, turned), default=turned)
+    return jax.lax.platform_dependent(cpu=lambda: jax.lax.cond(count > 0, transpose, transpose), default=transpose)
 
 
-def _pooled(total: Callable[[Any], Any], empty: Moments, shard: tuple[Array, Array]) -> Moments:
+def _pooled(total: Callable[[PyTree], PyTree], empty: Moments, shard: tuple[Array, Array]) -> Moments:
     """Every device's moments together: their scatters about the common mean add up."""
     own = _in_chunks(empty, *shard)
     rows = own.rows.high + own.rows.low

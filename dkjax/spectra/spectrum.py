@@ -1,19 +1,21 @@
 """A measured spectrum, and what its rows can say about the degree of freedom."""
 
 import warnings
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
-from scipy.optimize import brentq
+from jaxtyping import ArrayLike, Float
+from scipy.optimize import root_scalar
 
 from dkjax.spectra.decay import Decay, fit_decay
+from dkjax.spectra.eigen import EPSILON, denoised, interruptibly
+from dkjax.spectra.leave_out import ExcessCurve, RowSample
+from dkjax.spectra.outliers import Outliers
 
-_EPSILON = float(np.finfo(np.float32).eps)
+PerUnit = Float[np.ndarray, " width"]
 
 
 class UnresolvedWarning(UserWarning):
@@ -32,31 +34,25 @@ class DofRange(NamedTuple):
     """Why `estimate` may be well below the truth, or None."""
 
 
-class RowSample(NamedTuple):
-    """A bounded random sample of the rows, in whole sequences."""
-
-    rows: np.ndarray
-    sequences: np.ndarray
-    """The sequence that each row belongs to."""
-    share: float
-    """The sample's share of all rows."""
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Spectrum:
     """The spectrum of one layer's sum kernel, as a float64 record on the host."""
 
     rows: int
-    mean: np.ndarray
-    covariance: np.ndarray
-    sample: RowSample | None = None
+    distinct_rows: int
+    """The evidence that the rows give: copies of a row, or of a sequence, count once."""
+    mean: PerUnit
+    covariance: Float[np.ndarray, "width width"]
+    sample: RowSample | ExcessCurve | None = None
+    """What the upper end of `dof_range` needs. Only the curve is ever saved."""
+    outliers: tuple[Outliers, ...] = ()
 
     @property
     def width(self) -> int:
         return len(self.mean)
 
     @property
-    def mean_squares(self) -> np.ndarray:
+    def mean_squares(self) -> PerUnit:
         return np.diag(self.covariance) + self.mean**2
 
     @property
@@ -71,21 +67,21 @@ class Spectrum:
     @property
     def resolution(self) -> float:
         """The size of eigenvalue that float32 rounding alone could produce."""
-        return 4 * _EPSILON * float(np.trace(self.covariance)) + (100 * _EPSILON) ** 2 * self.trace
+        # Sums are centred, so rounding follows the variance. A mean that jumps leaves less margin for it.
+        summed = min(30 * float(np.trace(self.covariance)), self.trace)
+        expected = 4 * EPSILON * summed + (100 * EPSILON) ** 2 * self.trace
+        return max(expected, -4 * float(self._rounded_eigenvalues[-1]))
 
     @cached_property
-    def eigenvalues(self) -> np.ndarray:
+    def eigenvalues(self) -> PerUnit:
         """Of `gram(a) / rows`: one for each unit, descending and never negative."""
-        values = _interruptibly(np.linalg.eigvalsh, self._second_moment())[::-1].copy()
-        values[values <= 2 * max(-values[-1], 0)] = 0  # rounding scatters zero eigenvalues to both sides
-        values[min(self.rows, self.width - self.dead) :] = 0
-        return values
+        return denoised(self._rounded_eigenvalues, self._largest_rank)
 
-    def dof(self, lam: Any, method: Literal["debiased", "sample"] = "debiased") -> Any:
+    def dof(self, lam: ArrayLike | Sequence[float], method: str = "debiased") -> float | np.ndarray:
         """An estimate of `N(lam)` (Eq. 5), for one `lam` or an array, in the eigenvalues' own units.
 
         "sample" is the paper's plug-in value `Nhat(lam)`, which is biased low. "debiased" is `Nhat(l)` at the
-        `l` that solves `l / (1 - Nhat(l) / rows) = lam`; it warns when `dof_range` has a doubt.
+        `l` that solves `l / (1 - Nhat(l) / distinct_rows) = lam`; it warns when `dof_range` has a doubt.
         """
         if method not in ("debiased", "sample"):
             raise ValueError(f"method must be 'debiased' or 'sample', not {method!r}")
@@ -102,22 +98,24 @@ class Spectrum:
                 warnings.warn(message, UnresolvedWarning, stacklevel=2)
         return np.reshape(values, lams.shape) if lams.ndim else values[0]
 
-    def dof_range(self, lam: Any) -> DofRange:
+    def dof_range(self, lam: ArrayLike) -> DofRange:
         """The debiased `N(lam)`, with the range that the rows support."""
-        lam = self._resolvable(float(lam))
-        low = self._plug_in(lam)
-        estimate = self._debiased(lam)
+        lam = self._resolvable(lam)
+        low, estimate = self._plug_in(lam), self._debiased(lam)
         # Leave-one-out would give this if every row had the same leverage, as the correction assumes.
-        even = low / max(1 - low / self.rows, _EPSILON)
+        even = low / max(1 - low / self.distinct_rows, EPSILON)
         high = min(max(even, low + self._leave_out_excess(lam)), self.width)
-        doubt = None
-        if estimate > 0.9 * self.rows:
-            doubt = f"{self.rows} rows are too few to resolve it; use more rows or a larger lam"
+        doubts = [str(found) for found in self.outliers]
+        if estimate > 0.9 * self.distinct_rows:
+            copies = "" if self.distinct_rows == self.rows else f" (the rest of the {self.rows:,} are copies)"
+            doubts.append(
+                f"{self.distinct_rows} rows are too few to resolve it{copies}; use more rows or a larger lam"
+            )
         elif high - even > 0.1 * estimate + 1:
-            doubt = "heavy tails, rarely active units or correlated rows bias it low; use more rows"
-        return DofRange(estimate, low, max(float(high), estimate), doubt)
+            doubts.append("heavy tails, rarely active units or correlated rows bias it low; use more rows")
+        return DofRange(estimate, low, max(float(high), estimate), "; ".join(doubts) or None)
 
-    def leverage(self, lam: float) -> np.ndarray:
+    def leverage(self, lam: ArrayLike) -> PerUnit:
         """Each unit's share of the plug-in `N(lam)`: the diagonal of `S (S + lam)^-1`."""
         return self._eigenvectors**2 @ self._shares(self._resolvable(lam))
 
@@ -129,37 +127,57 @@ class Spectrum:
         """
         if last is None:
             resolved = int(np.sum(self.eigenvalues > self.resolution))
-            last = min(resolved, max(min((self.width - self.dead) // 2, self.rows // 4), first + 2))
+            last = min(resolved, max(min((self.width - self.dead) // 2, self.distinct_rows // 4), first + 2))
         return fit_decay(self.eigenvalues, first, last)
 
-    def scaled(self, scales: np.ndarray) -> "Spectrum":
-        """The spectrum after multiplying each unit by its scale."""
-        sample = self.sample and self.sample._replace(rows=self.sample.rows * scales.astype(np.float32))
-        covariance = self.covariance * scales * scales[:, None]
-        return replace(self, mean=self.mean * scales, covariance=covariance, sample=sample)
+    def scaled(self, scales: PerUnit) -> "Spectrum":
+        """The spectrum after multiplying each unit by its scale. A unit that is then large is so by choice."""
+        mean, covariance = self.mean * scales, self.covariance * scales * scales[:, None]
+        if not isinstance(self.sample, RowSample):
+            return Spectrum(self.rows, self.distinct_rows, mean, covariance)
+        sample = self.sample.scaled(scales)
+        before, after = self.sample.share_of(self.trace), sample.share_of(float(self.mean_squares @ scales**2))
+        rows = [found.times(after / before) for found in self.outliers if found.kind == "rows"]
+        return Spectrum(self.rows, self.distinct_rows, mean, covariance, sample, tuple(filter(None, rows)))
+
+    def without_rows(self) -> "Spectrum":
+        """The same results, with the sample of rows reduced to the one curve that `dof_range` takes from it."""
+        if not isinstance(self.sample, RowSample):
+            return self
+        curve = self.sample.curve(self._second_moment(), self.rows, self.resolution) if self.trace else None
+        return replace(self, sample=curve)
 
     def __repr__(self) -> str:
-        few = "; too few rows to see every direction" if self.rows < self.width else ""
-        return f"Spectrum({self.rows:,} rows, {self.width} units, {self.dead} dead, trace {self.trace:.4g}{few})"
+        distinct = f" ({self.distinct_rows:,} distinct)" if self.distinct_rows < self.rows else ""
+        summary = f"{self.rows:,} rows{distinct}, {self.width} units, {self.dead} dead, trace {self.trace:.4g}"
+        few = ["too few rows to see every direction"] if self.distinct_rows < self.width else []
+        return f"Spectrum({'; '.join([summary, *few, *map(str, self.outliers)])})"
 
-    def _second_moment(self) -> np.ndarray:
+    def _second_moment(self) -> Float[np.ndarray, "width width"]:
         return self.covariance + np.outer(self.mean, self.mean)
 
-    @cached_property
-    def _eigenvectors(self) -> np.ndarray:
-        return _interruptibly(np.linalg.eigh, self._second_moment())[1][:, ::-1]
+    @property
+    def _largest_rank(self) -> int:
+        return min(self.distinct_rows, self.width - self.dead)
 
-    def _resolvable(self, lam: float) -> float:
+    @cached_property
+    def _rounded_eigenvalues(self) -> PerUnit:
+        return interruptibly(np.linalg.eigvalsh, self._second_moment())[::-1]
+
+    @cached_property
+    def _eigenvectors(self) -> Float[np.ndarray, "width width"]:
+        return interruptibly(np.linalg.eigh, self._second_moment())[1][:, ::-1]
+
+    def _resolvable(self, given: ArrayLike) -> float:
+        lam = np.asarray(given, float).item()
         if not lam >= 0:
             raise ValueError(f"lam must be zero or positive, not {lam}")
-        rank = min(self.rows, self.width - self.dead)
-        if rank and lam + self.eigenvalues[rank - 1] < self.resolution:
-            raise ValueError(
-                f"lam = {lam:.3g} is below what float32 sums resolve here; use {self.resolution:.2g} or more"
-            )
+        if self._largest_rank and lam + self.eigenvalues[self._largest_rank - 1] < self.resolution:
+            refusal = f"lam = {lam:.3g} is below what float32 sums resolve here; use {self.resolution:.2g} or more"
+            raise ValueError("; ".join([refusal, *map(str, self.outliers)]))
         return lam
 
-    def _shares(self, lam: float) -> np.ndarray:
+    def _shares(self, lam: float) -> PerUnit:
         mu = self.eigenvalues
         return mu / np.where(mu > 0, mu + lam, 1)
 
@@ -171,39 +189,19 @@ class Spectrum:
         if lam == 0 or np.isinf(lam):
             return self._plug_in(lam)
 
-        def excess(log_share: float) -> float:
+        def mismatch(log_share: float) -> float:
             share = np.exp(log_share)
-            return share - (1 - self._plug_in(share * lam) / self.rows)
+            return share - (1 - self._plug_in(share * lam) / self.distinct_rows)
 
         floor = np.log(1e-9)
-        if excess(floor) >= 0:
+        if mismatch(floor) >= 0:
             return self._plug_in(0.0)
-        root: Any = brentq(excess, floor, 0)
-        return self._plug_in(np.exp(root) * lam)
+        return self._plug_in(np.exp(root_scalar(mismatch, bracket=(floor, 0)).root) * lam)
 
     def _leave_out_excess(self, lam: float) -> float:
-        """`sum h^2 / (1 - h)` over the eigenvalues `h` of each sequence's block of the hat matrix."""
         if self.sample is None or self.trace == 0 or np.isinf(lam):
             return 0.0
-        order = np.argsort(self.sample.sequences, kind="stable")
-        _, counts = np.unique(self.sample.sequences, return_counts=True)
-        # A Cholesky factor whitens in a tenth of the time and a third of the memory that eigenvectors take.
-        regularised = self._second_moment()
-        regularised[np.diag_indices(self.width)] += max(lam, self.resolution)
-        factor = cholesky(regularised.T, lower=True, overwrite_a=True)
-        whitened = solve_triangular(factor, self.sample.rows[order].T, lower=True).T / self.rows**0.5
-        total = 0.0
-        for length in np.unique(counts):
-            white = whitened[np.repeat(counts, counts) == length].reshape(-1, length, self.width)
-            white = white if length <= self.width else white.mT
-            h = np.minimum(np.linalg.eigvalsh(white @ white.mT), 1 - _EPSILON)
-            total += float(np.sum(h**2 / (1 - h)))
-        return total / self.sample.share
-
-
-def _interruptibly(decompose: Callable[[np.ndarray], Any], matrix: np.ndarray) -> Any:
-    """LAPACK does not hear Ctrl-C, but the thread that waits for it does."""
-    pool = ThreadPoolExecutor(1)
-    result = pool.submit(decompose, matrix)
-    pool.shutdown(wait=False)
-    return result.result()
+        lam = max(lam, self.resolution)
+        if isinstance(self.sample, ExcessCurve):
+            return self.sample.excess(lam)
+        return self.sample.excess(self._second_moment(), self.rows, lam)

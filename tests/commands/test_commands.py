@@ -6,10 +6,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from ml_dtypes import bfloat16
-from safetensors.numpy import save_file
-
-from dkjax.commands.spectrum import print_spectra
 
 
 def dkjax(*arguments):
@@ -82,22 +78,6 @@ def test_demo():
     errors = [float(line.split()[2]) for line in result.stdout.splitlines() if "parameters)" in line]
     assert len(errors) == 3
     assert all(45 < error < 65 for error in errors)  # the target's standard deviation is 77
-
-
-@pytest.mark.parametrize("suffix", ["npy", "npz", "safetensors"])
-def test_spectrum_reads_saved_activations(suffix, tmp_path, random, capsys):
-    a, path = random.standard_normal((50, 4, 3)) @ random.standard_normal((3, 16)), tmp_path / f"mlp.{suffix}"
-    writers = {
-        "npy": lambda: np.save(path, a),
-        "npz": lambda: np.savez(path, mlp=a),
-        "safetensors": lambda: save_file({"mlp": a.astype(bfloat16)}, path),
-    }
-    writers[suffix]()
-    print_spectra(path, 1e-4)
-    assert capsys.readouterr().out.splitlines()[1].split()[:4] == ["mlp", "16", "0", "3"]
-    path.write_bytes(path.read_bytes()[:200])
-    with pytest.raises(ValueError, match="cannot read"):
-        print_spectra(path, 1e-4)
 
 
 def test_a_second_run_compiles_nothing(tmp_path, random, monkeypatch):
