@@ -23,6 +23,7 @@ from dkjax.training.fingerprint import fingerprint
 from dkjax.training.optimizers import blockwise, polar, scale_blocks, soap
 
 Rows = tuple[Float[Array, "rows inputs"], Float[Array, "rows outputs"]]
+ROTATED_INPUTS = 256  # rotating more inputs than this would dwarf the rest of a step, which is linear in them
 ON_SPHERE = 0.99  # the share of its radius from which a block's constraint counts as binding
 
 
@@ -153,7 +154,7 @@ class _LeastSquares(NamedTuple):
             params,
         )
         return optax.chain(
-            blockwise() if chosen == "blockwise" else polar(soap()),
+            blockwise() if chosen == "blockwise" else polar(soap(widest=max(ROTATED_INPUTS, *params.sizes[1:]))),
             scale_blocks(step_scales),
             optax.scale_by_learning_rate(rise_and_fall(self.learning_rate, steps)),
         )

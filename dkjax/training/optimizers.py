@@ -64,15 +64,18 @@ class SoapState(NamedTuple):
     blocks: list[SoapBlock]
 
 
-def soap(b1: float = 0.9, b2: float = 0.99, refresh: int = 60) -> optax.GradientTransformation:
+def soap(
+    b1: float = 0.9, b2: float = 0.99, refresh: int = 60, widest: int = WIDEST_ROTATION
+) -> optax.GradientTransformation:
     """Adam in the eigenbases of each matrix's gradient covariances (SOAP; Vyas et al., 2024).
 
     Units of one layer are strongly correlated, which makes plain Adam crawl; rotating removes that.
-    An entry that has never had a gradient stays where it is, so zero padding stays zero.
+    An entry that has never had a gradient stays where it is, so zero padding stays zero. An axis longer
+    than `widest` is not rotated.
     """
 
     def init(params: PyTree) -> SoapState:
-        return SoapState(jnp.zeros((), jnp.int32), [_unrotated(array) for array in jax.tree.leaves(params)])
+        return SoapState(jnp.zeros((), jnp.int32), [_unrotated(array, widest) for array in jax.tree.leaves(params)])
 
     def update(updates: PyTree, state: PyTree, params: PyTree = None) -> tuple[PyTree, SoapState]:
         count, blocks = state
@@ -98,9 +101,9 @@ def soap(b1: float = 0.9, b2: float = 0.99, refresh: int = 60) -> optax.Gradient
     return optax.GradientTransformation(init, update)
 
 
-def _unrotated(array: Float[Array, "..."]) -> SoapBlock:
+def _unrotated(array: Float[Array, "..."], widest: int) -> SoapBlock:
     zeros = jnp.zeros_like(_as_matrix(array))
-    axes = [axis for axis in (0, 1) if array.ndim > 1 and 1 < zeros.shape[axis] <= WIDEST_ROTATION]
+    axes = [axis for axis in (0, 1) if array.ndim > 1 and 1 < zeros.shape[axis] <= min(widest, WIDEST_ROTATION)]
     identities = {axis: jnp.eye(zeros.shape[axis], dtype=array.dtype) for axis in axes}
     return SoapBlock(zeros, zeros, jax.tree.map(jnp.zeros_like, identities), identities, zeros != 0)
 

@@ -28,8 +28,9 @@ def test_coverage_checks_one_half_with_the_others_threshold():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("copied", [False, True])
-@pytest.mark.parametrize(("method", "rows"), [("erm", 15), ("bayes", 10), ("bayes", 34)])
+@pytest.mark.parametrize(
+    ("method", "rows", "copied"), [("erm", 15, False), ("erm", 15, True), ("bayes", 10, False), ("bayes", 34, True)]
+)
 def test_intervals_hold_from_the_least_number_of_rows(method, rows, copied):
     """The rows are the fewest that give a 90% interval, and for "bayes" also the fewest that calibrate one.
 

@@ -23,6 +23,17 @@ def test_too_large_a_fit_is_refused_early_with_a_way_out():
     oracles.assert_refused_early(lambda: dk.Regressor("bayes", hidden=(4000, 4000)).fit(X, Y), "the method 'erm'")
 
 
+def test_training_on_many_columns_makes_no_matrix_of_columns_by_columns():
+    """Such a matrix, which the optimiser would factor again and again, makes the time grow with their cube."""
+
+    def program(columns):
+        x = np.zeros((64, columns), "f")
+        options = {"hidden": (8,), "radii": dk.Radii(2.0, 2.0), "optimizer": "soap"}
+        return str(jax.make_jaxpr(lambda key: dk.fit_erm(key, x, Y, **options))(jax.random.key(0)))
+
+    assert "[100,100]" in program(100) and "[1000,1000]" not in program(1000)
+
+
 def test_a_long_tables_linear_model_is_least_squares(monkeypatch):
     monkeypatch.setattr(linear, "LONG_TABLE", 10)
     fold = Fold.of(pd.DataFrame(X), (X[:, 1] + Y)[:, None], np.arange(10))
