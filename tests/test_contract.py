@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 
 import dkjax as dk
 from tests import oracles
@@ -65,6 +66,14 @@ def test_keys_of_another_generator_are_taken_and_used(name, cases):
     results = [PURE[name](jax.random.key(seed, impl="rbg"), network, x) for seed in (0, 0, 1)]
     first, again, other = (result.layers[0].weight for result in results)
     assert np.array_equal(first, again) and not np.allclose(first, other)
+
+
+def test_a_model_keeps_its_own_generators_keys():
+    rngs, x = nnx.Rngs(jax.random.key(0, impl="rbg")), np.random.default_rng(0).standard_normal((400, 3), "f")
+    dropout = nnx.Dropout(0.1, rngs=rngs)
+    model = nnx.Sequential(nnx.Linear(3, 8, rngs=rngs), nnx.relu, dropout, nnx.Linear(8, 1, rngs=rngs))
+    small = dk.shrink(model, x, keep=0.5, tune=False).model
+    assert small.layers[2].rngs.key[...] == dropout.rngs.key[...]
 
 
 def test_importing_loads_nothing_and_no_name_starts_a_backend():

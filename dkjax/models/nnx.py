@@ -69,7 +69,7 @@ def rebuilt(original: nnx.Module, params: Params) -> nnx.Module:
     if different := set(arrays) ^ set(params):
         raise ValueError(f"like= is another kind of model: only one of the two has {min(different)}")
     leaves = [
-        jax.random.wrap_key_data(params[name])
+        jax.random.wrap_key_data(params[name], impl=jax.random.key_impl(old))
         if is_key(old) and not is_key(params[name])
         else jax.device_put(params[name])
         for name, old in arrays.items()
