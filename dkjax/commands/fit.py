@@ -47,7 +47,11 @@ def fitted(
     with progress_bar() as progress:
         regressor = Regressor(method, impute=True, random_state=seed)
         regressor.fit(table.features.astype(categories), table.target, progress=progress, checkpoint=checkpoints)
-    return regressor, facts(regressor, **vars(table))
+    regressor.units_ = table.units  # The reader has already taken them off the numbers.
+    regressor.sizing_.notes.extend(table.notes)
+    return regressor, facts(
+        regressor, table.features, table.target, table.rows_read, table.rows_dropped, table.left_out
+    )
 
 
 def _require_writable(out: Path, overwrite: bool) -> None:

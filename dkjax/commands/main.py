@@ -40,7 +40,7 @@ Encoding = Annotated[str | None, _reading("The text encoding, such as cp1251.")]
 Missing = Annotated[list[str] | None, _reading("A further spelling of a missing value. Repeatable.")]
 
 
-def _read_options(names: str | None, **options: str | list[str] | None) -> ReadOptions:
+def _read_options(names: str | None, **options: str | list[str] | list[float] | None) -> ReadOptions:
     given = options | {"names": None if names is None else names.split(",")}
     return ReadOptions(**{key: tuple(v) if isinstance(v, list) else v for key, v in given.items() if v})  # pyright: ignore
 
@@ -61,6 +61,9 @@ def fit(
     sheet: Sheet = None,
     encoding: Encoding = None,
     missing: Missing = None,
+    not_missing: Annotated[
+        list[float] | None, _reading("A real value that looks like a missing-value code.")
+    ] = None,
 ) -> None:
     """Train a wide network on TABLE, shrink it to the widths it needs, and save it."""
     from dkjax.commands.fit import fit_table
@@ -71,6 +74,7 @@ def fit(
         sheet=sheet,
         encoding=encoding,
         missing=missing,
+        not_missing=not_missing,
         categorical=categorical,
         drop=drop,
     )
@@ -127,6 +131,7 @@ def _collect_garbage_seldom() -> None:
 
 def main() -> None:
     _collect_garbage_seldom()
+    sys.stdout.reconfigure(errors="backslashreplace")  # pyright: ignore  # The terminal may lack a column's letters.
     try:
         with compilation_cache():
             app()

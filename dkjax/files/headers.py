@@ -1,63 +1,114 @@
 """Finding the header among a file's first rows, and a column by its name."""
 
-import unicodedata
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dkjax.regression.cells import MISSING, fold, tidy
+from dkjax.regression.columns import NO_NUMBER, QUANTITY
 
 ROWS_SEARCHED = 100
 
 
 class Header(NamedTuple):
-    """A candidate for the header; the likelier one has the greater `rank`."""
+    """A candidate for the header. The likelier one compares as greater."""
 
-    row: int
     matches: int
-    width: int
+    """How many of the wanted names it holds."""
+    heads_table: bool
+    """Whether it has several cells, and most rows below have as many. A title does not."""
+    earliness: int
 
     @property
-    def rank(self) -> tuple[int, int]:
-        # A title may name a column too, but is narrower than the table.
-        return self.matches, self.width
-
-
-def tidy(text: str) -> str:
-    """Remove differences that cannot be seen: spacing, and how accents are stored."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
-
-
-def fold(text: str) -> str:
-    return tidy(text).casefold()
+    def line(self) -> int:
+        return -self.earliness
 
 
 def filled_width(row: Sequence[str]) -> int:
     """The position of the last cell that holds anything."""
-    return max((position for position, cell in enumerate(row, 1) if cell.strip()), default=0)
+    return next((position for position in range(len(row), 0, -1) if row[position - 1].strip()), 0)
 
 
-def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str]) -> Header:
-    """The first of the widest rows among those that name the most wanted columns."""
-    keys = set(map(fold, wanted))
-    candidates = (
-        Header(position, len(keys.intersection(map(fold, row))), filled_width(row))
-        for position, row in enumerate(rows)
+def find_header(rows: Mapping[int, Sequence[str]], wanted: Sequence[str]) -> Header:
+    """The likeliest among `rows`, which are keyed by their line."""
+    keys, widths = set(map(fold, wanted)), {line: filled_width(row) for line, row in rows.items()}
+    words = {
+        line: {fold(cell) for cell in row if cell.strip("-+.,0123456789 ") or cell.strip() in keys}
+        for line, row in rows.items()
+    }
+
+    def candidate(line: int) -> Header:
+        fits = [
+            0 < widths[other] <= widths[line] <= len(rows[other])
+            for other in rows
+            if other > line and widths[other]
+        ]
+        return Header(len(keys & words[line]), widths[line] > 1 and 2 * sum(fits) > len(fits), -line)
+
+    # A row that names groups of columns has fewer words than the one that names each.
+    return max(
+        map(candidate, rows),
+        key=lambda h: (h.matches, h.heads_table, h.matches and len(words[h.line]), h.earliness),
     )
-    return max(candidates, key=lambda header: header.rank, default=Header(0, 0, 0))
+
+
+def under_header(grid: pd.DataFrame, names: Sequence[str], notes: list[str]) -> pd.DataFrame:
+    """Name the columns after `names` or the first row, and cut the empty margins around the table."""
+    if len(names) > grid.shape[1]:
+        raise ValueError(f"--names gives {len(names)} names, but the table has {grid.shape[1]} columns.")
+    if not names:
+        names, grid = [str(cell) for cell in grid.iloc[0]], grid.iloc[1:]
+        while len(grid) > 1 and _is_subheading(grid.head(20).map(str).map(tidy).to_numpy().T.tolist()):
+            notes.append(f"Skipped {str(grid.index.name).lower()} {grid.index[0]}, a row of units or dashes.")
+            grid = grid.iloc[1:]
+    names = [tidy(name) for name in names] + [""] * (grid.shape[1] - len(names))
+    is_written = grid.ne("").to_numpy()
+    kept = [position for position, name in enumerate(names) if name or is_written[:, position].any()]
+    for position in kept:
+        if not names[position] and any(names[:position]):
+            row = is_written[:, position].argmax()
+            raise ValueError(
+                f"{grid.index.name} {grid.index[row]}, column {grid.columns[position] + 1}: "
+                f"{str(grid.iat[row, position])[:60]!r} has no name above it. "
+                "Name the column, or put quotes around cells that contain the separator."
+            )
+    if len(kept) > 1:
+        grid = grid.iloc[: np.flatnonzero(is_written.any(axis=1)).max(initial=-1) + 1]
+    # pandas gives a saved index this name too.
+    return grid.iloc[:, kept].set_axis([names[position] or f"Unnamed: {position}" for position in kept], axis=1)
+
+
+def _is_subheading(columns: list[list[str]]) -> bool:
+    """Whether the first row is a rule of dashes, or has a word above numbers and nothing that looks like data."""
+    first = [column[0] for column in columns]
+    if re.fullmatch("[-=_:+\u2013\u2014]{2,}", "".join(first)) and first != ["--"]:
+        return True
+    words = [column for column in columns if column[0].lower() not in MISSING and column[0] not in NO_NUMBER]
+    is_data = any(re.fullmatch(r"[-+]?[.,]?[0-9][^/^]*", top) or top in below for top, *below in words)
+    return not is_data and any(
+        2 * sum(bool(re.fullmatch(QUANTITY, cell)) for cell in below) > len(below) for _, *below in words
+    )
 
 
 def find_columns(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """The header's spelling of each wanted name. Letter case only tells apart names such as T and t."""
-    wanted = [tidy(name) for name in wanted]
-    found = []
+    wanted, found = [tidy(name) for name in wanted], []
     for name in wanted:
-        alike = {other for other in names if fold(other) == fold(name) and other not in wanted}
-        spellings = [name] if name in names else sorted(alike)
-        if len(spellings) > 1:
-            raise ValueError(f"{name!r} could be any of the columns {spellings}. Match its letter case.")
-        if not spellings or spellings[0] in found:
-            listed = ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "")
+        alike = (
+            {name}
+            if name in names
+            else {other for other in names if other.casefold() == name.casefold()} - {*wanted}
+        )
+        if len(alike) > 1:
+            raise ValueError(f"{name!r} could be any of the columns {sorted(alike)}. Match its letter case.")
+        if not alike:
+            listed = ", ".join(repr(name[:60]) for name in names[:30]) + (", ..." if len(names) > 30 else "")
             raise ValueError(
                 f"No column is named {name!r}; the header reads {listed}. "
                 "If the file has no header, name its columns with --names a,b,c."
             )
-        found.append(spellings[0])
+        found += alike
     return found

@@ -17,6 +17,8 @@ class ReadOptions:
     """The encoding of a text file that is not UTF-8, UTF-16 or Windows-1252."""
     missing: tuple[str, ...] = ()
     """More spellings of a missing value."""
+    not_missing: tuple[float, ...] = ()
+    """Real values that look like codes for a missing value."""
     categorical: tuple[str, ...] = ()
     """Columns to read as categories, whatever they hold."""
     drop: tuple[str, ...] = ()

@@ -1,29 +1,32 @@
 """Reading a CSV, TSV, Excel or Parquet table to fit a model on, or to predict from."""
 
-import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+import pyarrow.dataset
 
-from dkjax.files.cells import Cells, Column, read_cells
-from dkjax.files.columns import Kind, kind_of, kind_of_numbers, to_labels
-from dkjax.files.headers import find_columns
-from dkjax.files.numerals import Numerals, to_numbers, usual_mark
+from dkjax.files.delimited import read_delimited
+from dkjax.files.headers import find_columns, under_header
 from dkjax.files.options import ReadOptions
+from dkjax.files.suspects import refuse_missing_codes, refuse_sum, refuse_totals
+from dkjax.files.workbooks import UNCOMPUTED, read_workbook
+from dkjax.regression.cells import as_labels, cell_error, tidy
+from dkjax.regression.columns import Column
+from dkjax.regression.encoding import require_few_cells, require_few_inputs
+from dkjax.regression.interpreter import Interpreter
+from dkjax.regression.kinds import Kind
 
 __all__ = ["ReadOptions", "TrainingTable", "read_prediction_table", "read_training_table"]
 
-_TOTAL = r"(?i:(?:grand )?totals?|sum):?"
-_FEWEST_SUMMANDS = 5
+MOST_CATEGORIES = 1000
 
 
 @dataclass(frozen=True)
 class TrainingTable:
-    """The rows that have a target, and an account of what was left out."""
+    """The rows that have a target, and an account of how they were read."""
 
     features: pd.DataFrame
     """Numeric columns are float64 and category columns hold str; NaN is missing in both."""
@@ -32,101 +35,101 @@ class TrainingTable:
     rows_dropped: int
     """Rows read whose target is missing."""
     left_out: dict[str, str]
-    """Column name -> "identifier", "date", "free text", "empty" or "dropped"."""
+    """Each column that is no feature, and why."""
+    units: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 def read_training_table(path: Path, target: str, options: ReadOptions) -> TrainingTable:
     """Read `target`, and as features every other column that holds numbers or categories."""
-    with _naming(path):
-        cells = _read_rows(path, [target], options)
-        [target] = find_columns(cells.names, [target])
-        chosen = _kinds_chosen(cells, options)
+    with _open(path, [target], options) as interpreter:
+        table, names = interpreter.table, list(interpreter.table.columns)
+        [target] = find_columns(names, [target])
+        chosen = dict.fromkeys(find_columns(names, options.categorical), Kind.CATEGORY)
+        chosen |= dict.fromkeys(find_columns(names, options.drop), Kind.DROPPED)
         if target in chosen:
             raise ValueError(f"The target {target!r} cannot be given to --drop or --categorical.")
-        numerals = {name: Numerals.of(cells.column(name)) for name in cells.names if name not in chosen}
-        mark = usual_mark(numerals.values(), cells.separator)
+        used = [name for name in names if chosen.get(name) is not Kind.DROPPED]
+        require_few_inputs(len(used) - 1)
+        _require_readable(table, used)
 
-        values = to_numbers(numerals[target], mark, options).dropna().rename(target)
+        values = interpreter.numbers(Column(table.loc[:, target], options.missing)).dropna()
         if values.empty:
             raise ValueError(f"The target column {target!r} has no values.")
-        _refuse_sum(cells.column(target), values)
+        refuse_sum(values)
+        features = interpreter.features({name: chosen.get(name) for name in names if name != target}, values.index)
+        if features.empty:
+            raise ValueError(f"There is no column to predict {target!r} from. Left out: {interpreter.left_out}.")
+        refuse_missing_codes(values, features.select_dtypes(float), options.not_missing)
 
-        features, left_out = {}, {}
-        for name in (name for name in cells.names if name != target):
-            kind = chosen.get(name) or kind_of(numerals[name])
-            if kind is Kind.NUMBER:
-                remedy = f" If the column is not numeric, pass --categorical {name!r} or --drop {name!r}."
-                features[name] = to_numbers(numerals[name], mark, options, remedy)
-                kind = kind_of_numbers(features[name], name)
-            elif kind is Kind.CATEGORY:
-                features[name] = to_labels(cells.column(name))
-            if name in features and features[name].loc[values.index].isna().all():
-                kind = Kind.EMPTY
-            if kind not in (Kind.NUMBER, Kind.CATEGORY):
-                left_out[name] = kind.value
-        # A counter with nothing beside it is the x of a curve, such as a day or a dose.
-        usable = [name for name in features if name not in left_out] or [
-            name for name in features if left_out[name] == Kind.IDENTIFIER
-        ]
-        if not usable:
-            reasons = "".join(f" {name!r} is left out ({reason})." for name, reason in left_out.items())
-            raise ValueError(f"There is no column to predict {target!r} from.{reasons}")
-
-    rows_read = int((~cells.is_blank).sum())
+    rows = int((~table.isin([""])).any(axis=1).sum())
+    features, values = features.reset_index(drop=True), values.reset_index(drop=True)
     return TrainingTable(
-        features=pd.DataFrame({name: features[name] for name in usable}).loc[values.index].reset_index(drop=True),
-        target=values.reset_index(drop=True),
-        rows_read=rows_read,
-        rows_dropped=rows_read - len(values),
-        left_out={name: reason for name, reason in left_out.items() if name not in usable},
+        features, values, rows, rows - len(values), interpreter.left_out, interpreter.units, interpreter.notes
     )
 
 
 def read_prediction_table(
-    path: Path, numeric: Sequence[str], categorical: Sequence[str], options: ReadOptions
-) -> pd.DataFrame:
-    """Read the `numeric` and then the `categorical` columns, one row for each row of the file."""
+    path: Path, numeric: Mapping[str, str], categorical: Sequence[str], options: ReadOptions
+) -> tuple[pd.DataFrame, list[str]]:
+    """One row for each row of the file, and notes. `numeric` gives each numeric column's unit in training."""
     wanted = [*numeric, *categorical]
-    with _naming(path):
-        cells = _read_rows(path, wanted, options)
-        columns = dict(zip(wanted, map(cells.column, find_columns(cells.names, wanted)), strict=True))
-        numerals = list(map(Numerals.of, cells.columns))
-        mark, by_name = usual_mark(numerals, cells.separator), dict(zip(cells.names, numerals, strict=True))
-        numbers = {name: to_numbers(by_name[columns[name].name], mark, options) for name in numeric}
-        labels = {name: to_labels(columns[name]) for name in categorical}
-    return pd.DataFrame(numbers | labels, cells.is_blank.index).reset_index(drop=True)
+    with _open(path, wanted, options) as interpreter:
+        table = interpreter.table
+        spelling = dict(zip(wanted, find_columns(list(table.columns), wanted), strict=True))
+        _require_readable(table, list(spelling.values()))
+        numbers = {name: interpreter.numbers_in(spelling[name], unit) for name, unit in numeric.items()}
+        labels = {name: as_labels(table.loc[:, spelling[name]], options.missing) for name in categorical}
+    return pd.DataFrame(numbers | labels, table.index), interpreter.notes
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    """Start every complaint with the file that it is about."""
+def _open(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[Interpreter]:
+    """The table whose header names the `wanted` columns. Every complaint about it starts with its path."""
+    notes, separator = [], None
     try:
-        yield
-    except (ValueError, csv.Error) as error:
-        raise ValueError(f"{path}: {error}") from error
+        match path.suffix.lower():
+            case ".parquet" | ".pq":
+                table = _read_parquet(path)
+            case ".xlsx" | ".xlsm":
+                table = under_header(read_workbook(path, wanted, options, notes), options.names, notes)
+            case ".xls" | ".xlsb" | ".ods" | ".numbers" | ".json" | ".gz" | ".zip":
+                raise ValueError("This format is not supported. Save the table as CSV, TSV, .xlsx or .parquet.")
+            case _:
+                grid, separator = read_delimited(path, wanted, options, notes)
+                table = under_header(grid, options.names, notes)
+        find_columns(list(table.columns), wanted)
+        if table.empty:
+            raise ValueError("There are no rows below the header.")
+        refuse_totals(table)
+        # Semicolons come from places where 1.040 may well be a thousand and forty.
+        yield Interpreter(
+            table, options.missing, options.decimal, None if separator == ";" else ".", MOST_CATEGORIES, notes
+        )
+    except (ValueError, pyarrow.ArrowException) as error:
+        raise ValueError(" ".join([f"{path}: {error}", *notes])) from error
 
 
-def _read_rows(path: Path, wanted: Sequence[str], options: ReadOptions) -> Cells:
-    cells = read_cells(path, wanted, options)
-    find_columns(cells.names, wanted)
-    if cells.is_blank.empty:
-        raise ValueError("There are no rows below the header.")
-    last = cells.is_blank.index[-1]
-    for column in cells.columns:
-        label = column.text.loc[last:]
-        if label.str.fullmatch(_TOTAL).any() and column.text.isin(label).sum() == 1:
-            raise ValueError(f"{column.cell(last)} marks a row of totals. Delete that row.")
-    return cells
+def _read_parquet(path: Path) -> pd.DataFrame:
+    source = pyarrow.dataset.dataset(path)
+    require_few_cells(source.count_rows(), len(source.schema))
+    table = pd.read_parquet(path, dtype_backend="numpy_nullable")  # A gap must not turn long integers into floats.
+    table = table.reset_index([name for name in table.index.names if name and name not in table.columns])
+    # Parquet keeps categories of text, but of other values only pandas' word that they were categories.
+    described = (source.schema.pandas_metadata or {}).get("columns", [])
+    table = table.astype(
+        {c["name"]: "category" for c in described if c["pandas_type"] == "categorical" and c["name"] in table}
+    )
+    table.columns = [tidy(str(name)) for name in table.columns]
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="Row"))
 
 
-def _kinds_chosen(cells: Cells, options: ReadOptions) -> dict[str, Kind]:
-    choices = ((options.categorical, Kind.CATEGORY), (options.drop, Kind.DROPPED))
-    return {find_columns(cells.names, [name])[0]: kind for names, kind in choices for name in names}
-
-
-def _refuse_sum(column: Column, values: pd.Series) -> None:
-    """A row of totals need not say so, and as a training row it would outweigh all the others."""
-    above, last = values.to_numpy()[:-1], values.iloc[-1]
-    stands_out = np.count_nonzero(above) >= _FEWEST_SUMMANDS and abs(last) > 2 * np.abs(above).max()
-    if stands_out and np.isclose(last, above.sum(), rtol=1e-6, atol=0):
-        raise ValueError(f"{column.cell(values.index[-1])} is the sum of the rows above. Delete that row.")
+def _require_readable(table: pd.DataFrame, names: list[str]) -> None:
+    for name in names:
+        cells = table.loc[:, name]
+        if cells.ndim > 1:
+            first, second, *_ = (at for at, other in enumerate(table.columns, 1) if other == name)
+            raise ValueError(f"Columns {first} and {second} are both named {name!r}. Rename one, or --drop both.")
+        if cells.dtype == object and (is_formula := cells.map(lambda cell: cell is UNCOMPUTED)).any():
+            problem = "is a formula with no stored value. Open the workbook in a spreadsheet program and save it."
+            raise cell_error(cells, is_formula.idxmax(), problem)

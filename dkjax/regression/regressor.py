@@ -16,8 +16,8 @@ from dkjax.posterior.chains import Checkpoint
 from dkjax.posterior.posterior import Posterior
 from dkjax.regression.bayes import Sampling, calibrated_interval, fit_bayes
 from dkjax.regression.choosing import choose
-from dkjax.regression.encoding import refuse_numbers_as_text, require_complete, typed
-from dkjax.regression.folds import Inputs, Targets, cross_validation, single_split
+from dkjax.regression.folds import Targets, cross_validation, single_split
+from dkjax.regression.frames import prediction_frame, training_frame, with_text_names
 from dkjax.regression.least_squares import NetworkPredictor, fit_least_squares
 from dkjax.regression.repeats import find_repeats
 from dkjax.regression.wide_network import Trainer
@@ -91,8 +91,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         With a `dk.Checkpoints` and a fixed `random_state`, sampling resumes where a killed fit stopped.
         """
         self._check_settings()
-        table = self._table(X)
-        refuse_numbers_as_text(table)
+        table, units, notes = training_frame(self._table(X), self.impute)
         if y is None:
             raise ValueError("Regressor requires y to be passed, but the target y is None")
         targets = _targets(y, len(table))
@@ -119,14 +118,19 @@ class Regressor(RegressorMixin, BaseEstimator):
             self.network_, self.noise_, self.conformal_ = None, None, self.calibration_.conformal
         self.encoding_, self.target_ = folds.final.encoding, folds.final.target
         self.flat_target_ = np.asarray(y).ndim == 1
-        validate_data(self, X, skip_check_array=True)
+        self.units_ = units
+        self.sizing_.notes.extend(notes)
+        validate_data(self, with_text_names(X), skip_check_array=True)
         return self
 
     def predict(self, X: TableLike, return_std: bool = False) -> Any:
         """The prediction for each row and, if asked, the standard deviation of a new observation there."""
-        x = self._inputs(X)
-        mean = self._shaped(self.target_.restore(self._predictor().predict(x)))
-        return (mean, self._shaped(self._predictor().std(x) * self.target_.spread)) if return_std else mean
+        table, predictor = self._known_table(X), self._predictor()
+        mean = self.target_.restore(np.concatenate([predictor.predict(x) for x in self.encoding_.batches(table)]))
+        if not return_std:
+            return self._shaped(mean)
+        std = np.concatenate([predictor.std(x) for x in self.encoding_.batches(table)])
+        return self._shaped(mean), self._shaped(std * self.target_.spread)
 
     def predict_interval(
         self, X: TableLike, level: float = 0.9, of: Literal["observation", "mean"] = "observation"
@@ -135,22 +139,27 @@ class Regressor(RegressorMixin, BaseEstimator):
 
         An interval for an observation is calibrated on the rows that `fit` held out.
         """
-        x = self._inputs(X)
+        table = self._known_table(X)
+        batches = self.encoding_.batches(table)
         if self.posterior_ is not None and of == "observation":
-            low, high = calibrated_interval(self.posterior_, self.conformal_, x, level)
+            parts = [calibrated_interval(self.posterior_, self.conformal_, x, level) for x in batches]
         else:
-            low, high = self._predictor().interval(x, level, of)
+            parts = [self._predictor().interval(x, level, of) for x in batches]
+        low, high = np.concatenate(parts, axis=1)
         return self._shaped(self.target_.restore(low)), self._shaped(self.target_.restore(high))
 
     def log_likelihood(self, X: TableLike, y: TableLike) -> Float[np.ndarray, " rows"]:
         """The log predictive density of each row's `y`, in the target's units."""
-        x = self._inputs(X)
-        targets = _targets(y, len(x))
+        table = self._known_table(X)
+        targets = _targets(y, len(table))
         if targets.shape[1] != len(self.target_.spread):
             raise ValueError(f"y has {targets.shape[1]} columns, but the model predicts {len(self.target_.spread)}")
         if not self.target_.spread.all():
             raise ValueError("the target was constant in training, so it has no density")
-        return self._predictor().log_likelihood(x, self.target_.standardise(targets)) - self.target_.log_volume
+        size = self.encoding_.batch_rows
+        parts = np.split(self.target_.standardise(targets), range(size, len(table), size))
+        densities = map(self._predictor().log_likelihood, self.encoding_.batches(table), parts)
+        return np.concatenate(list(densities)) - self.target_.log_volume
 
     def unfamiliar(self, X: TableLike) -> Bool[np.ndarray, "rows columns"]:
         """For each cell of `X`, whether it lies outside the training range or is an unseen category."""
@@ -180,21 +189,14 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def _table(self, X: TableLike) -> pd.DataFrame:
         if isinstance(X, pd.DataFrame) and 0 not in X.shape:
-            table = typed(X)
-        else:
-            table = pd.DataFrame(check_array(X, dtype=float, ensure_all_finite=False, estimator=self))  # pyright: ignore
-        require_complete(table, allow_missing=self.impute)
-        return table
+            return X
+        return pd.DataFrame(check_array(X, dtype=float, ensure_all_finite=False, estimator=self))  # pyright: ignore
 
     def _known_table(self, X: TableLike) -> pd.DataFrame:
         check_is_fitted(self)
         table = self._table(X)
-        validate_data(self, X, skip_check_array=True, reset=False)
-        return table
-
-    def _inputs(self, X: TableLike) -> Inputs:
-        table = self._known_table(X)
-        return self.encoding_.encode(table)
+        validate_data(self, with_text_names(X), skip_check_array=True, reset=False)
+        return prediction_frame(table, self.encoding_, self.units_, self.impute)
 
     def _shaped(self, values: Targets) -> Float[np.ndarray, "rows *outputs"]:
         return values[:, 0] if self.flat_target_ else values

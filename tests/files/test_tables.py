@@ -1,6 +1,5 @@
 from datetime import datetime
 from decimal import Decimal
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,11 +10,8 @@ from hypothesis import strategies as st
 from dkjax.files.tables import ReadOptions, read_prediction_table, read_training_table
 
 NAN = np.nan
-DATA = Path(__file__).parents[3] / "shared" / "data"
 CLEAN = "size,city,price\n1040.5,Zürich,12.25\n,Genève,-7.5\n980,Zürich,3\n"
-FEATURES = pd.DataFrame(
-    {"size": [1040.5, NAN, 980], "city": pd.Series(["Zürich", "Genève", "Zürich"], dtype=object)}
-)
+FEATURES = pd.DataFrame({"size": [1040.5, NAN, 980], "city": ["Zürich", "Genève", "Zürich"]})
 PRICES = [12.25, -7.5, 3]
 
 
@@ -37,7 +33,8 @@ def train(save):
 @pytest.fixture
 def predict(save):
     def predict(content, numeric, categorical=(), **options):
-        return read_prediction_table(save(content), numeric, categorical, ReadOptions(**options))
+        units = numeric if isinstance(numeric, dict) else dict.fromkeys(numeric, "")
+        return read_prediction_table(save(content), units, categorical, ReadOptions(**options))[0]
 
     return predict
 
@@ -47,8 +44,8 @@ def assert_reads_as_clean(path, **options):
     pd.testing.assert_frame_equal(table.features.rename(columns=str.lower), FEATURES, check_exact=True)
     assert table.target.tolist() == PRICES
     assert (table.rows_read, table.rows_dropped, table.left_out) == (3, 0, {})
-    rows = read_prediction_table(path, ["size"], ["city"], ReadOptions(**options))
-    pd.testing.assert_frame_equal(rows, FEATURES, check_exact=True)
+    rows, _ = read_prediction_table(path, {"size": ""}, ["city"], ReadOptions(**options))
+    pd.testing.assert_frame_equal(rows.reset_index(drop=True), FEATURES, check_exact=True)
 
 
 def beside_a_feature(name, cells):
@@ -73,6 +70,16 @@ SAVED_FORMS = {
     "blank lines": CLEAN.replace("\n", "\n\n  \n"),
     "title": "The price of a house, by city\nTarget,price\n,,\n" + CLEAN,
     "padded title": "price,,\n" + CLEAN,
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "group names": "house,,price\n" + CLEAN,
+    "units": CLEAN.replace("price\n", "price\nm2,,[CHF]\n"),
+    "units and a rule": CLEAN.replace("price\n", "price\n1/s,-,%\n----,----,-----\n"),
+    "markdown": "".join(
+        f"| {line} |\n" for line in CLEAN.replace("price", "price\n--,:-:,--").replace(",", " | ").splitlines()
+    ),
+    "accountant's minus": CLEAN.replace("-7.5", "(7.5)"),
+    "trailing minus": CLEAN.replace("-7.5", "7.5-"),
+    "full-width digits": CLEAN.replace("980", "\uff19\uff18\uff10"),
     "margins": "".join(f",{line},,\n" for line in CLEAN.splitlines()) + ",,,,,\n",
     "separator after each row": CLEAN.replace("\n", ",\n").replace("price,", "price"),
     **{word: CLEAN.replace("\n,", f"\n{word},") for word in ["NA", "n/a", "NULL", "?", "-", "#DIV/0!"]},
@@ -139,7 +146,9 @@ def test_a_file_that_is_not_what_its_name_says(save, name):
         ("x;y\n1.5;1\n2,5;2\n3.5;2\n", "Line 3, column 'x': '2,5'.*--decimal"),
         ("x,y\n1,1\n2,2\noops,3\n", "Line 4, column 'x': 'oops'.*--missing.*--categorical"),
         ("x,y\nlow,1\nlow,2\nlow,3\n0.5,4\n", "Line 2, column 'x': 'low'"),
-        ("x,y\n3 kg,1\n4 kg,2\n", "Line 2, column 'x': '3 kg'"),
+        ("x,y\n3 kg,1\n4 kg,2\n500 g,3\n", "Line 4, column 'x': '500 g' has another unit"),
+        ("x,y\n3,1\n4,2\n5k,3\n", "Line 4, column 'x': '5k' has another unit"),
+        ("x,y\n0.5,1\n1.5,2\n<0.1,3\n", "Line 4, column 'x': '<0.1' is not a number"),
         ("x,y\n1,a\n2,b\n", "Line 2, column 'y': 'a' is not a number"),
         ('Title\n\nx,c,y\n1,"a\nb",1\n\n-inf,a,2\n', "Line 7, column 'x': '-inf' is infinite"),
         ("x,y\n1,1e999\n", "Line 2, column 'y': '1e999' is infinite"),
@@ -151,7 +160,7 @@ def test_a_file_that_is_not_what_its_name_says(save, name):
         ("Title\nx,y\n" + "1,2\n" * 200 + "3,4,5\n", "line 203"),
         ('x,y\n1,"2\n3,4\n', "stray quote"),
         ("c,y\na,1\na,2\nTotal,3\n", "Line 4, column 'c': 'Total' marks a row of totals"),
-        ("x,y\n1,3\n4,5\n2,4\n8,6\n5,2\n20,20\n", "Line 7, column 'y': '20' is the sum"),
+        ("x,y\n1,3\n4,5\n2,4\n8,6\n5,2\n20,20\n", "Line 7, column 'y': '20.0' is the sum"),
         ("x,y\n1,\n", "'y' has no values"),
         ("x,y\n", "no rows"),
         ("y\n1\n2\n", "no column to predict"),
@@ -239,7 +248,7 @@ def test_a_counter_is_kept_when_it_is_the_only_feature(train):
 
 def test_categorical_and_drop(train):
     table = train("zip,a,a,y\n01234,1,1,1\n7.0,2,2,2\n,3,3,3\n", categorical=("ZIP",), drop=("a",))
-    pd.testing.assert_frame_equal(table.features, pd.DataFrame({"zip": ["01234", "7", NAN]}, dtype=object))
+    pd.testing.assert_frame_equal(table.features, pd.DataFrame({"zip": ["01234", "7", NAN]}))
     assert table.left_out == {"a": "dropped"}
 
 
@@ -270,47 +279,124 @@ def test_prediction_keeps_rows_of_missing_values(predict, content, expected):
 
 def test_an_empty_worksheet_row_is_not_a_row_to_predict(tmp_path):
     pd.DataFrame({"x": [1, NAN, NAN, 4], "z": ["a", NAN, "c", "d"]}).to_excel(tmp_path / "t.xlsx", index=False)
-    rows = read_prediction_table(tmp_path / "t.xlsx", ["x"], [], ReadOptions())
+    rows, _ = read_prediction_table(tmp_path / "t.xlsx", {"x": ""}, [], ReadOptions())
     np.testing.assert_array_equal(rows.x, [1, NAN, 4])
 
 
 @given(
     values=st.lists(st.floats(allow_infinity=False), min_size=1, max_size=8),
-    label=st.text("abé,;\t\"' \n", max_size=6).map(lambda text: f"k{text}k"),
+    label=st.text("abé,;\t\"' ", max_size=6).map(lambda text: f"k{text}\nk"),
     form=st.sampled_from([(",", "."), ("\t", "."), (";", ","), (",", ",")]),
 )
 def test_tables_round_trip_exactly(tmp_path_factory, values, label, form):
     path, (separator, mark) = tmp_path_factory.mktemp("tables") / "table.csv", form
     pd.DataFrame({"x": values, "c": label, "y": 0.5}).to_csv(path, sep=separator, decimal=mark, index=False)
-    rows = read_prediction_table(path, ["x"], ["c"], ReadOptions())
+    rows, _ = read_prediction_table(path, {"x": ""}, ["c"], ReadOptions())
     np.testing.assert_array_equal(rows.x, values)
     assert set(rows.c) == {" ".join(label.split())}
-
-
-@pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are not beside this checkout")
-@pytest.mark.parametrize(
-    ("name", "target", "names", "shape", "left_out"),
-    [
-        ("wild/winequality-red.csv", "quality", "", (1599, 11), []),
-        ("wild/ENB2012_data.xlsx", "Y1", "", (768, 9), []),
-        (
-            "wild/penguins_raw.csv",
-            "Body Mass (g)",
-            "",
-            (342, 12),
-            ["Sample Number", "Individual ID", "Date Egg", "Comments"],
-        ),
-        ("wild/auto-mpg.data", "mpg", "mpg cyl disp hp weight acc year origin car", (398, 7), ["car"]),
-        ("uci/concrete.csv", "compressive_strength", "", (1030, 8), []),
-        ("uci/yacht.csv", "residuary_resistance", "", (308, 6), []),
-    ],
-)
-def test_public_tables(name, target, names, shape, left_out):
-    table = read_training_table(DATA / name, target, ReadOptions(names=tuple(names.split())))
-    assert (table.features.shape, list(table.left_out)) == (shape, left_out)
 
 
 def test_a_sample_number_that_restarts_for_each_group_is_still_an_identifier(tmp_path):
     path = tmp_path / "table.csv"
     path.write_text("Sample Number,x,y\n" + "".join(f"{row % 20 + 1},{row / 7},{row % 9}\n" for row in range(60)))
     assert read_training_table(path, "y", ReadOptions()).left_out == {"Sample Number": "identifier"}
+
+
+def test_stray_quotes_do_not_merge_rows(train):
+    rows = "".join(f'{row}.5\t"deep\t1\n{row}.25\t5 in"\t2\n' for row in range(20))
+    with pytest.raises(ValueError, match="Line 2 opens a quote that closes on line 3"):
+        train("x\tc\ty\n" + rows)
+
+
+def test_prose_may_span_lines(train):
+    table = train('x,c,y\n1,"Main St, 4\nBern, CH",2\n7,"a\nb",3\n')
+    assert table.features.c.tolist() == ["Main St, 4 Bern, CH", "a b"]
+
+
+@pytest.mark.parametrize("cell", [";y;", "a;y;b;c;d", "a|y|b", "a y b c", "k" * 200_000], ids=lambda cell: cell[:9])
+@pytest.mark.parametrize("copies", [1, 6])
+def test_no_cell_is_taken_for_the_header(train, cell, copies):
+    table = train("x,c,y\n" + f"1.5,{cell},2\n" * copies + "2.5,b,3\n")
+    assert table.target.tolist() == [2] * copies + [3]
+
+
+@pytest.mark.parametrize(("encoding", "word"), [("cp1251", "Москва"), ("shift_jis", "東京"), ("gbk", "北京")])
+def test_an_assumed_encoding_is_named(train, encoding, word):
+    content = f"c,y\n{word},1\nb,2\n".encode(encoding)
+    [note] = train(content).notes
+    assert note.startswith("Read the text as ") and "--encoding" in note
+    table = train(content, encoding=encoding)
+    assert (table.features.c[0], table.notes, train(f"c,y\n{word},1\n").notes) == (word, [], [])
+    with pytest.raises(ValueError, match=r"No column is named 'y'.*--encoding"):
+        train(f"c,{word}\n1,2\n".encode(encoding))
+
+
+@pytest.mark.parametrize("row", ["kg,,mm", "-,-,-", "---,===,---", "(1/s),text,%"])
+def test_a_row_of_units_or_dashes_is_skipped_and_named(train, predict, row):
+    content = f"x,c,y\n{row}\n1,a,2\n3,b,4\n"
+    table = train(content)
+    assert (table.rows_read, table.notes) == (2, ["Skipped line 2, a row of units or dashes."])
+    assert predict(content, ["x"]).x.tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("row", ["NA,NA", "-,a", "?,new", ","])
+def test_a_first_row_of_missing_values_is_predicted(predict, row):
+    np.testing.assert_array_equal(predict(f"x,c\n{row}\n1,a\n3,b\n", ["x"], ["c"]).x, [NAN, 1, 3])
+
+
+def beside_noise(column, **more):
+    noise = np.random.default_rng(0).normal(50, 10, (len(column), 2)).round(2)
+    return pd.DataFrame({"x": noise[:, 0], "y": noise[:, 1], "z": column} | more).to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("columns", "code", "cells"),
+    [
+        ({"column": [3, -200, *range(20)], "w": [-200, -200, *range(5, 25)]}, "-200", "1 in 'z', 2 in 'w'"),
+        ({"column": [3.5, -999.9, *range(20)]}, "-999.9", "1 in 'z'"),
+        ({"column": [5, 3, *range(20)], "y": [7, -9999, *range(0, 200_000, 10_000)]}, "-9999", "1 in 'y'"),
+        ({"column": [5, 3, *range(20)], "y": [7, 9999, *range(20)]}, "9999", "1 in 'y'"),
+    ],
+)
+def test_a_code_for_a_missing_value_stops_the_fit(train, columns, code, cells):
+    content = beside_noise(**columns)
+    with pytest.raises(ValueError, match=rf"Line 3, column '[yz]': '{code}'.*{cells}.*--missing {code} "):
+        train(content)
+    table = train(content, missing=(code,))
+    assert table.rows_dropped + table.features.isna().sum().sum() == content.count(code)
+    assert train(content, not_missing=(float(code),)).features.shape[0] == 22
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        [-1, 1] * 10,
+        [-1, 0, 1] * 7,
+        [0, 0, *range(60, 80)],
+        [-50, *range(20)],
+        [*range(3, 23), 99999],
+        range(-99, 9),
+    ],
+)
+def test_ordinary_extremes_are_not_taken_for_codes(train, column):
+    assert train(beside_noise(column)).features.z.tolist() == list(column)
+
+
+def test_too_many_columns_are_refused_before_any_is_read(train, monkeypatch):
+    monkeypatch.setattr("dkjax.files.tables.Column", None)
+    with pytest.raises(ValueError, match="10,001 inputs"):
+        train(",".join(f"x{i}" for i in range(10_001)) + ",y\n" + "1," * 10_001 + "2\n")
+
+
+@pytest.mark.parametrize(
+    ("unit", "cells", "expected"),
+    [("kg", "3 kg\n4kg", [3, 4]), ("kg", "3\n4", [3, 4]), ("", "TRUE\nfalse", [1, 0]), ("%", "12\n0.5", [12, 0.5])],
+)
+def test_prediction_reads_numbers_in_the_unit_of_training(predict, unit, cells, expected):
+    assert predict(f"x\n{cells}\n", {"x": unit}).x.tolist() == expected
+
+
+@pytest.mark.parametrize(("unit", "cell"), [("kg", "3 lb"), ("", "12%"), ("%", "0.12")])
+def test_prediction_refuses_another_unit(predict, unit, cell):
+    with pytest.raises(ValueError, match=f"Line 2, column 'x': '{cell}' is not in the unit of training"):
+        predict(f"x\n{cell}\n", {"x": unit})

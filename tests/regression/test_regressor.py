@@ -103,8 +103,8 @@ def test_columns_keep_their_meaning_whatever_pandas_makes_of_them():
     y = x[:, 0] + np.nan_to_num(codes)
     model = dk.Regressor(impute=True, **QUICK).fit(frame, y)
     assert model.predict(pd.DataFrame({"price": [None, None], "code": [1, 2]})) == pytest.approx([1, 2], abs=0.2)
-    with pytest.raises(ValueError, match=r"'price' holds numbers and '\?'"):
-        model.fit(frame.assign(price=[*map(str, x[1:, 0]), "?"]), y)
+    with pytest.raises(ValueError, match="Row 499, column 'price': 'oops' is not a number"):
+        model.fit(frame.assign(price=[*map(str, x[1:, 0]), "oops"]), y)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ def _regressor_from_format_1(fields: Fields) -> Fields:
     """Format 1 used scikit-learn's attribute names, and worked out a network's intervals from held-out targets."""
     from dkjax.regression.conformal import Conformal
 
-    fields = {name.removesuffix("_").removesuffix("_in"): value for name, value in fields.items()}
+    fields = {name.removesuffix("_").removesuffix("_in"): value for name, value in fields.items()} | {"units": {}}
     if fields["calibration"] is not None:
         return fields | {"noise": None, "conformal": fields["calibration"].fields["conformal"]}
     sizing, spread = fields["sizing"].fields, fields["target"].fields["spread"]
@@ -46,6 +46,7 @@ RECORDS = [
             *("network", "posterior", "calibration", "sizing", "encoding", "target", "flat_target", "n_features"),
             "noise",  # for "erm", the root mean square of each output's standardised held-out residuals
             "conformal",
+            "units",  # what stood beside the numbers of a column, such as "kg", by the column's name
         ),
         optional=("feature_names", "missing_words"),
         attributes={
@@ -58,6 +59,7 @@ RECORDS = [
             "encoding": "encoding_",
             "target": "target_",
             "flat_target": "flat_target_",
+            "units": "units_",
             "n_features": "n_features_in_",
             "feature_names": "feature_names_in_",
             "missing_words": "missing_words_",

@@ -1,0 +1,89 @@
+"""A column, and numbers as people write them: with either decimal mark, with a unit, or as a duration."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from functools import cache, cached_property
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from dkjax.regression.cells import as_labels, as_text
+
+NO_NUMBER = ["none", "None", "NONE", "missing", "Missing", ".", "-", "--", "\u2013", "\u2014"]  # or else categories
+_CURRENCY = "[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF"
+_UNIT = "[^-+0-9 .,:()<>=][^0-9]{0,11}[23]?"
+QUANTITY = f"([-+]?)({_CURRENCY}|) ?([-+]?[0-9., '\u2019]*[0-9][.]?(?:[eE][-+]?[0-9]+)?) ?({_UNIT}|)"
+_DURATION = r"(?:-?[0-9]+ days?,? \+?)?(?:[0-9]+:)?[0-9]+:[0-5][0-9](?:[.,][0-9]+)?"
+
+
+class Column:
+    """A column's cells, less the missing ones, sorted into numbers and words.
+
+    Attributes:
+        numbers: each number's value under the decimal marks "." and ",", or NaN if it makes no sense under one.
+        units: the unit of each number that has one.
+        words: the other cells.
+    """
+
+    def __init__(self, cells: pd.Series, missing: Sequence[str]) -> None:
+        self.cells, self.missing = cells, missing
+        is_stored = (
+            cells.map(_is_number) if cells.dtype == object else np.full(len(cells), cells.dtype.kind in "iuf")
+        )
+        stored, text = cells.loc[is_stored].dropna(), as_text(cells.loc[~is_stored], missing)
+        numbers, text = _read(text), text.loc[~text.isin(NO_NUMBER)]
+        self.units = self.words = text.iloc[:0]
+        if len(numbers) < len(text):
+            digits, units = _split_off_units(text.drop(numbers.index))
+            numbers = pd.concat([numbers, _read(digits)])
+            self.units, self.words = units.loc[units.index.isin(numbers.index)], text.drop(numbers.index)
+        if len(stored):
+            numbers = pd.concat([numbers, pd.DataFrame({".": stored, ",": stored}, dtype=float)])
+        self.numbers = numbers
+
+    @cached_property
+    def labels(self) -> pd.Series:
+        return as_labels(self.cells, self.missing)
+
+    @property
+    def marks(self) -> list[str]:
+        """The decimal marks under which all the numbers make sense."""
+        return [mark for mark in ".," if not self.numbers[mark].hasnans]
+
+
+def _is_number(cell: object) -> bool:
+    return isinstance(cell, Real | Decimal) and not isinstance(cell, bool)
+
+
+def _read(text: pd.Series) -> pd.DataFrame:
+    """The cells that are plain numbers under either mark."""
+    readings = {}
+    for mark, grouping in [(".", "[, '\u2019]"), (",", "[. '\u2019]")]:
+        whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{grouping}[0-9]{{3}})+)"
+        finite = f"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+        digits = text.loc[text.str.fullmatch(f"[-+]?(?:{finite}|(?i:inf|infinity))")]
+        if digits.str.contains(f"{grouping}|,").any():
+            digits = digits.str.replace(grouping, "", regex=True).str.replace(",", ".")
+        readings[mark] = digits.astype("float64[pyarrow]").astype(float)  # pandas' parser can miss the last digit
+    return pd.DataFrame(readings)
+
+
+def _split_off_units(words: pd.Series) -> tuple[pd.Series, pd.Series]:
+    words = words.loc[words.str.contains("[0-9]")]
+    words = words.str.replace(r"^\((.*)\)$|^(.*[0-9])-$", r"-\1\2", regex=True)  # an accountant's minus
+    is_duration = words.str.fullmatch(_DURATION)
+    words = words.mask(is_duration, words.loc[is_duration].map(cache(_in_seconds)))
+    units = words.str.replace(f"^{QUANTITY}$", r"\2\4", regex=True).loc[
+        lambda units: (units != "") & (units != words)
+    ]
+    singular = units.str.replace("^([a-z]{3,})s$", r"\1", regex=True)
+    return words.str.replace(f"^{QUANTITY}$", r"\1\3", regex=True), singular
+
+
+def _in_seconds(duration: str) -> str:
+    """Written with an exponent, so that it reads the same under either decimal mark."""
+    days, *_, clock = duration.split() if " " in duration else ["0", duration]
+    parts = reversed(clock.replace(",", ".").split(":"))
+    seconds = 86_400 * float(days) + sum(float(part) * 60**place for place, part in enumerate(parts))
+    return f"{seconds * 1e9:.0f}e-9 s"

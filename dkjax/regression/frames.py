@@ -1,0 +1,75 @@
+"""What `Regressor` makes of a data frame. A numeric or categorical dtype is taken at its word."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar, cast
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_numeric_dtype
+
+from dkjax.regression.encoding import Encoding
+from dkjax.regression.interpreter import Interpreter
+from dkjax.regression.kinds import LONG_CODE
+
+T = TypeVar("T")
+
+
+class TrainingFrame(NamedTuple):
+    table: pd.DataFrame
+    """Columns of numbers and of categories. One that is left out has no categories."""
+    units: dict[str, str]
+    notes: list[str]
+
+
+def training_frame(frame: pd.DataFrame, allow_missing: bool) -> TrainingFrame:
+    table = frame.reset_index(drop=True)
+    if table.columns.has_duplicates:
+        raise ValueError(f"several columns are named {table.columns[table.columns.duplicated()][0]!r}; rename them")
+    interpreter = Interpreter(table.copy(deep=False))
+    undecided = [name for name, cells in table.items() if not _is_declared(cells)]
+    features = interpreter.features(dict.fromkeys(undecided), table.index)
+    notes = [f"Left out {name!r} ({reason})." for name, reason in interpreter.left_out.items()]
+    if len(notes) == table.shape[1]:
+        raise ValueError(f"no column is left to predict from. {' '.join(notes)} The dtype 'category' keeps one.")
+    for name in undecided:
+        table[name] = features.get(name, pd.Series(None, table.index, "category"))
+    _require_complete(table, [is_numeric_dtype(dtype) for dtype in table.dtypes], allow_missing)
+    return TrainingFrame(table, interpreter.units, notes + interpreter.notes)
+
+
+def prediction_frame(
+    frame: pd.DataFrame, encoding: Encoding, units: Mapping[str, str], allow_missing: bool
+) -> pd.DataFrame:
+    """Each column means what it did in training, whatever dtype pandas has given it now."""
+    is_from_file = frame.index.name in ("Line", "Row") and frame.index.is_unique
+    table = frame.copy(deep=False) if is_from_file else frame.reset_index(drop=True)
+    interpreter = Interpreter(table.copy(deep=False))
+    is_number = [known is None for known in encoding.categories]
+    for name, dtype in table.dtypes.loc[is_number].items():
+        if not is_numeric_dtype(dtype):
+            table[name] = interpreter.numbers_in(name, units.get(str(name), ""))
+    _require_complete(table, is_number, allow_missing)
+    return table
+
+
+def with_text_names(X: T) -> T:
+    """scikit-learn refuses a frame in which only some names are text."""
+    if isinstance(X, pd.DataFrame) and any(isinstance(name, str) for name in X.columns):
+        return cast(T, X.set_axis([str(name) for name in X.columns], axis="columns"))
+    return X
+
+
+def _is_declared(cells: pd.Series) -> bool:
+    if cells.dtype.kind in "iu":
+        return not (cells >= LONG_CODE).all()
+    return is_numeric_dtype(cells) or infer_dtype(cells) in ("categorical", "bytes", "interval")
+
+
+def _require_complete(table: pd.DataFrame, is_number: list[bool], allow_missing: bool) -> None:
+    """Name the first infinity, or the first missing number unless those are to be imputed."""
+    for name, column in table.loc[:, is_number].items():
+        values = column.to_numpy(float, na_value=np.nan)
+        bad = np.isinf(values) if allow_missing else ~np.isfinite(values)
+        if bad.any():
+            what = "an infinity" if np.isinf(values[bad][0]) else "a NaN (impute=True fills those in)"
+            raise ValueError(f"column {name!r} holds {what} in row {np.argmax(bad)}")

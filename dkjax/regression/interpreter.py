@@ -1,0 +1,123 @@
+"""From a table's cells to its features. The commands and `Regressor` both come through here."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from dkjax.regression.cells import category_key, cell_error, fold
+from dkjax.regression.columns import Column
+from dkjax.regression.kinds import Kind, counts_rows, kind_of
+
+
+@dataclass
+class Interpreter:
+    """Reads the columns of one table, and keeps an account of that in `notes`, `units` and `left_out`."""
+
+    table: pd.DataFrame
+    missing: tuple[str, ...] = ()
+    decimal: str | None = None
+    default_mark: str | None = "."
+    """The decimal mark to assume if no column shows one."""
+    most_categories: float = math.inf
+    notes: list[str] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)
+    left_out: dict = field(default_factory=dict)
+
+    def features(self, kinds: Mapping[Hashable, Kind | None], rows: pd.Index) -> pd.DataFrame:
+        """Some `rows` of the columns in `kinds`, as float64 or str. A kind that is None is decided here."""
+        features, counters = {}, {}
+        for name, kind in kinds.items():
+            if kind is not Kind.DROPPED:
+                column = Column(self.table.loc[:, name], self.missing)
+                is_given = kind is Kind.CATEGORY or column.cells.dtype == "category"
+                kind = Kind.CATEGORY if is_given else kind_of(column, self.most_categories)
+                if kind is Kind.NUMBER:
+                    remedy = f"If the column is not numeric, pass --categorical {name!r} or --drop {name!r}."
+                    features[name] = self.numbers(column, remedy)
+                elif kind is Kind.CATEGORY:
+                    features[name] = column.labels if is_given else self._one_spelling(column)
+            if name in features and features[name].reindex(rows).isna().all():
+                kind = Kind.EMPTY
+            if kind is Kind.NUMBER and counts_rows(features[name]):
+                kind, counters[name] = Kind.IDENTIFIER, features[name]
+            if kind not in (Kind.NUMBER, Kind.CATEGORY):
+                self.left_out[name] = kind.value
+                features.pop(name, None)
+        if not features:  # A counter with nothing beside it is the x of a curve, such as a day or a dose.
+            self.left_out = {name: reason for name, reason in self.left_out.items() if name not in counters}
+        return pd.DataFrame(features or counters, rows)
+
+    def numbers(self, column: Column, remedy: str = "") -> pd.Series:
+        """Every cell as float64, NaN where missing. `remedy` adds to the advice about a cell that is no number."""
+        cells, words = column.cells, column.words
+        if len(words):
+            option = f"Pass --missing {words.iloc[0][:60]!r} if it means a missing value. {remedy}"
+            raise cell_error(cells, words.index[0], "is not a number. Write a plain number there.", option)
+        values = column.numbers.loc[:, mark := self.decimal or self._decimal_mark(column)]
+        if values.isna().any():
+            problem = f"is not a number with {mark!r} as the decimal mark. Write the whole column one way."
+            raise cell_error(cells, values.isna().idxmax(), problem, "--decimal names the mark.")
+        values = values.loc[~values.isin(self._missing_codes)]
+        if np.isinf(values).any():
+            raise cell_error(cells, values.abs().idxmax(), "is infinite. Correct it or leave it empty.")
+        if len(column.units):
+            units = column.units.reindex(values.index).loc[lambda units: units.notna() | values.ne(0)].fillna("")
+            unit = max(units.mode(), default="")
+            if units.ne(unit).any():
+                raise cell_error(cells, units.ne(unit).idxmax(), "has another unit than the rest.", remedy)
+            self.units[str(cells.name)] = unit
+            self.notes.append(f"Read {cells.name!r} as numbers in the unit {unit!r}.")
+        return values.reindex(cells.index).rename(cells.name)
+
+    def numbers_in(self, name: Hashable, unit: str) -> pd.Series:
+        """Read a column that held numbers in `unit` when the model was fitted. True is 1, as it is to NumPy."""
+        column = Column(cells := self.table.loc[:, name], self.missing)
+        if len(column.words):
+            truths = cells.astype(object).map(lambda cell: {"true": 1, "false": 0}.get(fold(str(cell)), cell))
+            column = Column(truths, self.missing)
+        values, found = self.numbers(column), self.units.get(str(name), "")
+        may_be_fractions = unit == "%" and not found and 0 < values.abs().max() <= 1
+        if found not in ("", unit) or may_be_fractions:
+            raise cell_error(cells, values.abs().idxmax(), f"is not in the unit of training, {unit or None!r}.")
+        return values
+
+    def _decimal_mark(self, column: Column) -> str:
+        numbers = column.numbers
+        if len(column.marks) < 2 or numbers["."].equals(numbers[","]):
+            return str(numbers.count().idxmax())
+        # Other columns can confirm a decimal mark, but are too weak a reason to multiply by a thousand.
+        smaller = numbers.abs().min(axis=1)
+        is_unclear = numbers[self._usual_mark].abs() > smaller if self._usual_mark else numbers["."] != numbers[","]
+        if np.any(is_unclear):
+            problem = "is ambiguous: it may have three decimals, or be in the thousands."
+            raise cell_error(column.cells, is_unclear.idxmax(), problem, "Pass --decimal '.' or --decimal ','.")
+        return self._usual_mark or "."
+
+    @cached_property
+    def _missing_codes(self) -> list[float]:
+        """The code -999.9 may be written -999,90, or be stored in single precision."""
+        codes = np.asarray(pd.to_numeric([word.replace(",", ".") for word in self.missing], errors="coerce"), float)
+        return [*codes, *codes[np.abs(codes) < 3.403e38].astype(np.float32).tolist()]
+
+    @cached_property
+    def _usual_mark(self) -> str | None:
+        """The decimal mark that the columns agree on, if any."""
+        columns = (Column(cells, self.missing) for _, cells in self.table.items())
+        shown = {column.marks[0] for column in columns if len(column.marks) == 1 and column.words.empty}
+        return None if len(shown) > 1 else shown.pop() if shown else self.default_mark
+
+    def _one_spelling(self, column: Column) -> pd.Series:
+        """Give each category its most common spelling."""
+        by_key = {}
+        names = {
+            name: by_key.setdefault(category_key(str(name)), name) for name in column.labels.value_counts().index
+        }
+        if changes := [f"{name!r} as {usual!r}" for name, usual in names.items() if name != usual]:
+            self.notes.append(
+                f"In {column.cells.name!r}, read {', '.join(changes[:5])}{', ...' * (len(changes) > 5)}."
+            )
+        return column.labels.map(names)
