@@ -3,12 +3,12 @@
 import pandas as pd
 from sklearn.datasets import load_diabetes
 
-from dkjax.commands.fit import fitted
+from dkjax.commands.fit import Method, fitted
 from dkjax.display.summary import in_words
 from dkjax.files.tables import TrainingTable
 
 
-def run_demo(method: str, seed: int) -> None:
+def run_demo(method: Method, seed: int) -> None:
     print("Diabetes progression after one year (Efron, Hastie, Johnstone and Tibshirani, 2004).\n", flush=True)
     features, target = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
     table = TrainingTable(pd.DataFrame(features), pd.Series(target, name="progression"), len(target), 0, {})

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, Literal
 
 from dkjax.display.progress_bar import progress_bar
 from dkjax.display.report import report
@@ -16,6 +16,7 @@ from dkjax.files.writing import destination, write_together
 from dkjax.regression.regressor import Regressor
 
 REPORT_FILE = "report.html"
+Method = Literal["erm", "bayes"]
 
 
 def fit_table(
@@ -23,7 +24,7 @@ def fit_table(
     target: str,
     options: ReadOptions,
     out: Path,
-    method: str,
+    method: Method,
     seed: int,
     *,
     overwrite: bool,
@@ -41,7 +42,7 @@ def fit_table(
 
 
 def fitted(
-    table: TrainingTable, method: Any, seed: int, checkpoints: Checkpoints | None = None
+    table: TrainingTable, method: Method, seed: int, checkpoints: Checkpoints | None = None
 ) -> tuple[Regressor, dict[str, Any]]:
     categories = {name: "category" for name, column in table.features.items() if column.dtype.kind != "f"}
     with progress_bar() as progress:

@@ -30,6 +30,7 @@ class Record:
     """The attribute that holds a field, where the two names differ."""
     before_saving: Callable[[Fields], Fields] = lambda fields: fields
     after_loading: Callable[[Fields, object], Fields] = lambda fields, like: fields
+    """Also gets the `like` that was passed to `load`."""
     format_1: str | None = None
     """What format 1 called this kind."""
     from_format_1: Callable[[Fields], Fields] = lambda fields: fields

@@ -41,6 +41,8 @@ def encode(value: object, tensors: Tensors, place: str = "") -> object:
         return {"dict": each(value)}
     if isinstance(value, tuple | list) and type(value) in (tuple, list):  # a named tuple needs a schema
         return {type(value).__name__: [encode(item, tensors, f"{place}/{i}") for i, item in enumerate(value)]}
+    if isinstance(value, range):
+        return {"tuple": list(value)}
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, str | int | float):

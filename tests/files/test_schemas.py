@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import re
+from pathlib import Path
 from pkgutil import resolve_name
 
 import jax
@@ -19,6 +21,15 @@ def test_every_argument_of_a_class_is_saved_or_declared_to_stay_in_memory(record
     attributes = {record.attribute(name) for name in (*record.fields, *record.optional, *record.memory_only)}
     arguments = set(inspect.signature(resolve_name(record.cls)).parameters)
     assert {name for name in attributes if not name.endswith("_")} == arguments
+
+
+def test_the_manual_lists_every_record_with_its_fields():
+    page = (Path(__file__).parents[2] / "docs" / "files.md").read_text("utf-8")
+    rows = dict(re.findall(r"^\| `(\w+)` \| (.*) \|$", page, re.MULTILINE))
+    documented = {record.kind: set(re.findall(r"`(\w+)`", rows.get(record.kind, ""))) for record in RECORDS}
+    assert [
+        (r.kind, name) for r in RECORDS for name in r.fields + r.optional if name not in documented[r.kind]
+    ] == []
 
 
 def assert_same(loaded, saved):

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import subprocess
 import sys
@@ -61,6 +62,14 @@ def test_a_block_of_zeroed_weights_is_called_damage(network, tmp_path):
         dk.load(tmp_path / "net")
 
 
+def test_the_checksum_is_the_one_that_the_manual_describes(tmp_path):
+    dk.save(dk.Radii(np.array([2.0, 3.0]), np.array([1.0, 1.0])), tmp_path / "radii")
+    _, entries = read_tensors(tmp_path / "radii", "dkjax")
+    stored, layout = entries.pop("sha256"), {"/weight": ["float64", [2]], "/bias": ["float64", [2]]}
+    content = json.dumps([entries, layout], sort_keys=True).encode() + np.array([1.0, 1, 2, 3]).tobytes()
+    assert stored == hashlib.sha256(content).hexdigest()
+
+
 def test_what_cannot_be_saved_is_named_and_leaves_no_file(network, tmp_path):
     with pytest.raises(TypeError, match="cannot save a list"):
         dk.save([network], tmp_path / "net")
@@ -69,6 +78,13 @@ def test_what_cannot_be_saved_is_named_and_leaves_no_file(network, tmp_path):
     with pytest.raises(ValueError, match="has not been fitted"):
         dk.save(dk.Regressor(), tmp_path / "net")
     assert not list(tmp_path.iterdir())
+
+
+def test_settings_that_a_file_has_no_node_for_are_saved_as_their_nearest(tmp_path):
+    regressor = dk.load(SAVED / "v1" / "regressor_erm.safetensors")
+    dk.save(regressor.set_params(hidden=range(3, 5), random_state=np.random.RandomState(0)), tmp_path / "model")
+    loaded = dk.load(tmp_path / "model")
+    assert (loaded.hidden, loaded.random_state) == ((3, 4), None)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
