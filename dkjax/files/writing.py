@@ -91,7 +91,7 @@ def _publish(draft: Path, path: Path, overwrite: bool) -> None:
 
 def _replace(draft: Path, path: Path) -> None:
     if path.exists():
-        with suppress(PermissionError):  # not every file system has modes, and not every group is ours to give
+        with suppress(OSError):  # not every file system has modes, and not every group is ours to give
             shutil.copymode(path, draft)
             if sys.platform != "win32":
                 os.chown(draft, -1, path.stat().st_gid)
