@@ -98,7 +98,8 @@ def _largest_lam(wides: list[Wide], progress: Progress) -> Recipe:
         return None
 
     note = "No narrower network matched the wide one on the choosing rows, so it was kept."
-    return narrowest(LAMS, attempt) or unshrunk._replace(notes=(note,))
+    # Most tables need the second or third lam, and an attempt that fails costs a training run.
+    return narrowest(LAMS, attempt, start=1) or unshrunk._replace(notes=(note,))
 
 
 def _residuals(wides: list[Wide], networks: Sequence[Network]) -> Targets:

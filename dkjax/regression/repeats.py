@@ -39,28 +39,39 @@ class Dataset(NamedTuple):
 def find_repeats(
     table: pd.DataFrame, y: Float[np.ndarray, "rows outputs"], groups: ArrayLike | None = None
 ) -> Dataset:
-    """Counts matter only in proportion, so a table that holds every row k times becomes the table itself."""
+    """Find the copies among the rows, and join them with the caller's `groups`."""
+    rows = len(y)
     if groups is not None:
-        if np.shape(groups) != (len(y),):
-            raise ValueError(f"groups needs one label for each of the {len(y)} rows, not {np.shape(groups)}")
+        if np.shape(groups) != (rows,):
+            raise ValueError(f"groups needs one label for each of the {rows} rows, not {np.shape(groups)}")
         groups = pd.factorize(np.asarray(groups))[0]
     features = pd.util.hash_pandas_object(table, index=False).to_numpy()  # pyright: ignore[reportAttributeAccessIssue]
-    equal = find_families(features, y) if groups is None else find_families(features, y, groups)
-    if (times := np.gcd.reduce(equal.sizes)) > 1:
-        kept = pd.Series(equal.of_row).groupby(equal.of_row).cumcount().to_numpy() % times == 0
-        table, y, features = table.iloc[kept], y[kept], features[kept]
-        groups = None if groups is None else groups[kept]
-    cells = find_families(features)
-    copies = cells if len(cells.sizes) == len(y) else _copies(table, y, cells)
+    copies = find_families(features)
+    if len(copies.sizes) < rows:
+        kept = _in_lowest_terms(find_families(features, y, np.zeros(rows) if groups is None else groups))
+        table, y, groups = table.iloc[kept], y[kept], None if groups is None else groups[kept]
+        copies = _copies(table, y, find_families(features[kept]))
     families = copies if groups is None else find_families(copies.of_row, groups=groups)
-    return Dataset(table, y, copies, families, len(equal.of_row))
+    return Dataset(table, y, copies, families, rows)
+
+
+def _in_lowest_terms(equal: Families) -> Bool[np.ndarray, " rows"]:
+    """Counts matter only in proportion, so a table that holds every row k times is reduced to the table itself."""
+    earlier_copies = pd.Series(equal.of_row).groupby(equal.of_row).cumcount().to_numpy()
+    return earlier_copies % np.gcd.reduce(equal.sizes) == 0
 
 
 def _copies(table: pd.DataFrame, y: Float[np.ndarray, "rows outputs"], cells: Families) -> Families:
     """A cell is the rows with the same features. They are all copies, unless the features repeat by nature."""
-    targets = find_families(y).of_row
-    deterministic = len(find_families(cells.of_row, targets).sizes) == len(cells.sizes)
-    if _chance_of_a_known_cell(table, cells, few_values=2 if deterministic else FEW_VALUES) >= 0.5:
+    targets, count = find_families(y).of_row, len(cells.sizes)
+    deterministic = len(find_families(cells.of_row, targets).sizes) == count
+    if not deterministic:
+        most_levels = max(count // 2, FEW_VALUES)
+    elif count <= FEW_VALUES:  # no cell shows a second observation, so only a small grid passes for categories
+        most_levels = count // 2
+    else:
+        most_levels = 0
+    if _chance_of_a_known_cell(table, cells, most_levels) >= 0.5:
         by_nature = np.ones(len(y), bool)
     else:
         by_nature = _replicated(y, cells)[cells.of_row]
@@ -70,14 +81,14 @@ def _copies(table: pd.DataFrame, y: Float[np.ndarray, "rows outputs"], cells: Fa
     return find_families(cells.of_row, np.where(by_nature, observations, -1))
 
 
-def _chance_of_a_known_cell(table: pd.DataFrame, cells: Families, few_values: int) -> float:
+def _chance_of_a_known_cell(table: pd.DataFrame, cells: Families, most_levels: int) -> float:
     """The chance that a row whose columns are drawn independently has the features of some row of the table."""
     factors: list[Families] = []
     for _, column in table.iloc[cells.first_rows].items():
         factor = find_families(pd.factorize(column)[0])
         values = len(factor.sizes)
         labels = values <= 2 or not pd.api.types.is_numeric_dtype(column)
-        if not labels and values > max(few_values, len(column) / 2):
+        if not labels and values > most_levels:
             return 0.0  # a new measurement would have a value of its own
         # Neighbours such as the indicators of one category, or a city and its state, are really one column.
         if labels and factors:

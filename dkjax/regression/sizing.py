@@ -92,7 +92,7 @@ def describe(
             f"The {data.given_rows:,} rows count as {data.independent_rows:,} independent ones, "
             "because copies of a row, and the rows of a group, were held out together."
         )
-    without_rows = {name: replace(layer, sample=None) for name, layer in wide.analysis.layers.items()}
+    without_rows = {name: layer.without_rows() for name, layer in wide.analysis.layers.items()}
     shapes = {"wide": wide.network.sizes, "small": sizes, "linear": (sizes[0], sizes[-1])}
     return Sizing(
         trained=list(wide.network.hidden),

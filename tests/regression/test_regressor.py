@@ -1,10 +1,18 @@
+import io
+import pickle
+from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import rc_context
+from matplotlib.figure import Figure
 
 import dkjax as dk
+from dkjax.display.report import report
+from dkjax.display.summary import facts
 from dkjax.regression.encoding import Encoding
 
 QUICK = {"start": (16, 16), "steps": 300, "random_state": 0}
@@ -50,11 +58,56 @@ def test_conformal_intervals_cover(fitted):
     assert fitted.log_likelihood(x, y).mean() == pytest.approx(-np.log(NOISE * (2 * np.pi * np.e) ** 0.5), abs=0.2)
 
 
-@pytest.mark.parametrize("unit", [1e-9, 1e9])
+@pytest.mark.parametrize("unit", [1e-160, 1e-9, 1e160])
 def test_units_and_a_column_target_give_the_same_fit(fitted, unit):
     x, y = table(0)
-    predicted = dk.Regressor(**QUICK).fit(x * unit, y[:, None] * unit).predict(x * unit)
-    np.testing.assert_allclose(predicted / unit, fitted.predict(x)[:, None], atol=0.02)
+    model = dk.Regressor(**QUICK).fit(x * unit, y[:, None] * unit)
+
+    def outputs(model, x):
+        return np.array([*model.predict(x, return_std=True), *model.predict_interval(x)])
+
+    np.testing.assert_allclose(outputs(model, x * unit) / unit, outputs(fitted, x)[..., None], atol=0.02)
+    assert {name: e / unit for name, e in model.sizing_.errors.items()} == pytest.approx(
+        fitted.sizing_.errors, 0.05
+    )
+    density = model.log_likelihood(x * unit, y * unit).mean() + np.log(unit)
+    assert density == pytest.approx(fitted.log_likelihood(x, y).mean(), abs=0.05)
+
+
+@pytest.mark.parametrize("pickled", [False, True])
+def test_a_saved_regressor_holds_no_row_or_target_and_predicts_the_same(fitted, tmp_path, pickled):
+    x, y = table(0)
+    dk.save(fitted, tmp_path / "model")
+    content = pickle.dumps(fitted) if pickled else (tmp_path / "model").read_bytes()
+    loaded = pickle.loads(content) if pickled else dk.load(tmp_path / "model")
+    rows = np.column_stack([x, y, fitted.encoding_.encode(pd.DataFrame(x)), fitted.target_.standardise(y[:, None])])
+    cells = [*rows.ravel(), *rows.astype("f").ravel(), *fitted.sizing_.predicted.ravel()]
+    assert sum(cell.tobytes() in content for cell in cells) <= 9  # each column's least, greatest and middle value
+    assert loaded.sizing_.observed is None and repr(loaded.sizing_) == repr(fitted.sizing_)
+    np.testing.assert_array_equal(loaded.predict_interval(x), fitted.predict_interval(x))
+    np.testing.assert_array_equal(loaded.log_likelihood(x, y), fitted.log_likelihood(x, y))
+    assert dk.plots.calibration(loaded, Figure().add_subplot()).lines[0].get_ydata()[
+        9
+    ] == fitted.conformal_.coverage(0.5)
+    with pytest.raises(ValueError, match="pass X= and y="):
+        dk.plots.predicted(loaded)
+    points = dk.plots.predicted(loaded, Figure().add_subplot(), X=x, y=y).collections[0].get_offsets()
+    np.testing.assert_array_equal(points, np.column_stack([y, fitted.predict(x)]))
+
+
+def test_dollar_signs_in_names_are_not_read_as_formulas(fitted):
+    name = r"$\frac{a$"
+    analysis = replace(fitted.sizing_.analysis, layers={name: fitted.sizing_.analysis.layers["hidden1"]})
+    for plot in (dk.plots.spectrum, dk.plots.dof, partial(dk.plots.bias_variance, n=500, noise=NOISE)):
+        figure, svg = Figure(), io.StringIO()
+        plot(analysis, figure.add_subplot())
+        with rc_context({"svg.fonttype": "none"}):
+            figure.savefig(svg, format="svg")
+        assert name in svg.getvalue()
+    x, y = table(0)
+    found = facts(fitted, pd.DataFrame(x, columns=[f"{name}1", "b", "c"]), pd.Series(y, name=name), 500, 0, {})
+    page = report(found, fitted)
+    assert f"<h1>Predicting {name}</h1>" in page and f"<td>{name}1<" in page
 
 
 def test_a_constant_column_is_ignored_and_a_constant_target_returned():

@@ -136,6 +136,7 @@ def test_rows_that_are_equal_by_nature_are_told_from_copies(random):
     flags = random.integers(2, size=(400, 30))
     assert independent_rows(flags[copied], np.round(y)[copied]) == 400
     assert independent_rows(np.linspace(0, 1, 400)[copied], y[copied] + 0.01 * random.random(len(copied))) == 400
+    assert independent_rows(np.column_stack(np.divmod(copied, 20)), y[copied]) == 400  # a grid, measured once
     assert independent_rows(np.arange(2000) % 50, random.standard_normal(2000)) == 2000  # 40 people of each age
 
 
