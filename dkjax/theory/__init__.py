@@ -6,7 +6,6 @@ What can overflow is computed in logarithms, and `log=True` returns the logarith
 
 from dkjax.theory.approximation import approximation_bound, class_radii, error_gains, teacher_radii
 from dkjax.theory.bounds import (
-    Problem,
     bernstein_bound,
     contraction_bound,
     contraction_factor,
@@ -28,10 +27,11 @@ from dkjax.theory.certificates import (
 )
 from dkjax.theory.estimates import Estimates, plug_in_estimates
 from dkjax.theory.power_laws import kernel_lam, polynomial_lam, power_law_dof, power_law_dof_bound
+from dkjax.theory.problem import Problem
 from dkjax.theory.quadrature import Quadrature, build_quadrature
 from dkjax.theory.rates import (
     erm_rate,
-    erm_rate_failure_bound,
+    erm_rate_tail,
     finite_rate,
     general_rate,
     kernel_rate,

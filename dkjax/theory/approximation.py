@@ -3,28 +3,27 @@
 `teacher` holds Assumption 1's `R` and `R_b`. `delta` trades width against norms; it is not a probability.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from dkjax.network.ball import Radii, block_norm
 from dkjax.network.layers import Layer, Network
-from dkjax.theory.numerics import at_least, fraction, from_log, log_products, log_sum, ratio
+from dkjax.theory.arguments import Numbers, PerLayer, Values, at_least, fraction
+from dkjax.theory.numerics import bound_from_log, from_log, log_products, log_sum, ratio, round_up, rounding
 
 
-def norm_inflation(delta: Any) -> Array:
+def norm_inflation(delta: Values) -> Numbers:
     """The paper's `c = 4 / (1 - delta)`."""
     return 4 / (1 - fraction("delta", delta))
 
 
-def class_radii(teacher: Radii, *, delta: Any = 0.1) -> Radii:
+def class_radii(teacher: Radii, *, delta: Values = 0.1) -> Radii:
     """Eq. 6: the radii of the F that holds Theorem 1's network, `sqrt(c) R` and `R_b / (1 - delta)`."""
     c = norm_inflation(delta)
     return Radii(jnp.sqrt(c) * at_least("R", teacher.weight), c / 4 * at_least("R_b", teacher.bias))
 
 
-def error_gains(teacher: Radii, depth: int, *, delta: Any = 0.1, log: bool = False) -> Array:
+def error_gains(teacher: Radii, depth: int, *, delta: Values = 0.1, log: bool = False) -> PerLayer:
     """The squared output error that a unit of `lam` costs, for each hidden layer `l = 2..L`:
 
     kappa_l = 4 c^(L-l) prod_(k>=l) R_k^2
@@ -33,7 +32,7 @@ def error_gains(teacher: Radii, depth: int, *, delta: Any = 0.1, log: bool = Fal
     return from_log(jnp.log(4 / norm_inflation(delta)) + 2 * log_products(jnp.log(weight[1:])), log)
 
 
-def approximation_bound(teacher: Radii, lam: Any, *, delta: Any = 0.1, log: bool = False) -> Array:
+def approximation_bound(teacher: Radii, lam: Values, *, delta: Values = 0.1, log: bool = False) -> Numbers:
     """Eq. 7: `delta1 = sum_l sqrt(kappa_l lam_l)`, with one `lam` for each hidden layer.
 
     If the widths meet Eq. 9, some network in F is within this L2 distance of the teacher.
@@ -44,12 +43,16 @@ def approximation_bound(teacher: Radii, lam: Any, *, delta: Any = 0.1, log: bool
     lam = at_least("lam", lam)
     if lam.ndim != 1:
         raise ValueError(f"lam must be a vector with one value for each hidden layer, not of shape {lam.shape}")
-    return from_log(log_sum((error_gains(teacher, len(lam) + 1, delta=delta, log=True) + jnp.log(lam)) / 2), log)
+    log_gains = error_gains(teacher, len(lam) + 1, delta=delta, log=True)
+    # Near 1, the rounding of `delta` itself grows in `c`.
+    log_gains = round_up(log_gains) + rounding(lam) * (len(lam) + norm_inflation(delta) / 8)
+    return bound_from_log(log_sum((log_gains + round_up(jnp.log(lam))) / 2), log)
 
 
-def unit_measure(layer: Layer) -> Array:
+def unit_measure(layer: Layer) -> Float[Array, " units"]:
     """A probability `Q` on a layer's units: the mean of their shares of `|weight|^2` and of `|bias|^2`."""
-    shares = sum(ratio(squares, jnp.sum(squares)) for squares in _squares(layer))
+    weights, biases = _squares(layer)
+    shares = ratio(weights, jnp.sum(weights)) + ratio(biases, jnp.sum(biases))
     return ratio(shares, jnp.sum(shares))
 
 

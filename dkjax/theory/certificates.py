@@ -4,24 +4,26 @@ Distances are root mean squares of the Euclidean distance between the outputs, i
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax.scipy.special import xlog1py, xlogy
-from jaxtyping import Array
+from jax.scipy.special import xlog1py
+from jaxtyping import Array, Bool, Float
 
 from dkjax.network.layers import ACTIVATIONS, Layer, Network, forward, run
+from dkjax.runtime.arrays import AnyArray
 from dkjax.runtime.checks import require_finite
-from dkjax.theory.numerics import at_least, checked, fraction, from_log, least, log_products, log_sum
+from dkjax.theory.arguments import Number, Numbers, PerLayer, Values, at_least, checked, fraction
+from dkjax.theory.numerics import bound_from_log, least, log_products, log_sum, ratio, round_up, rounding
 
 
 class SampleCertificate(NamedTuple):
     """`error <= sum_l residuals_l prod_(k>l) |W_k|_op` on the given rows."""
 
-    log_bound: Array
-    error: Array
-    residuals: Array
-    log_gains: Array
+    log_bound: Numbers
+    error: Numbers
+    residuals: PerLayer
+    log_gains: PerLayer
     """For each layer, the logarithm of the product of the later layers' operator norms."""
 
     @property
@@ -30,7 +32,12 @@ class SampleCertificate(NamedTuple):
 
 
 def kept_units_certificate(
-    original: Network, narrow: Network, x: Any, kept: Sequence[Any], *, scales: Sequence[Any] | None = None
+    original: Network,
+    narrow: Network,
+    x: AnyArray,
+    kept: Sequence[Values],
+    *,
+    scales: Sequence[Values] | None = None,
 ) -> SampleCertificate:
     """The bound that uses the narrow network's norms, with `rho_l = |W'_l a_l[J_l] + b'_l - z_l[J_(l+1)]|`.
 
@@ -52,11 +59,11 @@ def kept_units_certificate(
         targets.append(z[:, jnp.asarray(units)] * jnp.asarray(scale)[None, :])
         inputs.append(ACTIVATIONS[narrow.activation](targets[-1]))
     steps = zip(narrow.layers, inputs, [*targets, full.outputs[-1]], strict=True)
-    residuals = [_rms(_apply(layer, a) - z) for layer, a, z in steps]
+    residuals = [_rms(_apply(layer, a) - z) + _rms(_rounding_error(layer, a)) for layer, a, z in steps]
     return _certificate(residuals, narrow, _rms(full.outputs[-1] - forward(narrow, x)))
 
 
-def reconstruction_certificate(original: Network, narrow: Network, x: Any) -> SampleCertificate:
+def reconstruction_certificate(original: Network, narrow: Network, x: AnyArray) -> SampleCertificate:
     """The bound that uses the original's norms, with `rho_l = |zh_l - W_l eta(zh_(l-1)) - b_l|`.
 
     `zh_l` is the least-squares affine fit from what the narrow layer reads, and `zh_L` the narrow output.
@@ -73,7 +80,7 @@ def reconstruction_certificate(original: Network, narrow: Network, x: Any) -> Sa
         elif index > 0:
             design = jnp.pad(small.inputs[index], ((0, 0), (0, 1)), constant_values=1)
             fit = jnp.matmul(design, jnp.linalg.lstsq(design, z)[0], precision="highest")
-        residuals.append(_rms(fit - z))
+        residuals.append(_rms(fit - z) + _rms(_rounding_error(layer, a)))
         a = ACTIVATIONS[original.activation](fit)
     return _certificate(residuals, original, _rms(forward(original, x) - small.outputs[-1]))
 
@@ -81,13 +88,13 @@ def reconstruction_certificate(original: Network, narrow: Network, x: Any) -> Sa
 class HeldOutCertificate(NamedTuple):
     """Two statements about the input law. Each holds with probability `1 - alpha`."""
 
-    log_bound: Array
+    log_bound: Numbers
     """The first: the distance is at most `bound`."""
-    error: Array
-    log_gap: Array
+    error: Numbers
+    log_gap: Numbers
     """The logarithm of `gap_bound` on the box."""
-    worst: Array
-    exceeding: Array
+    worst: Numbers
+    exceeding: Numbers
     """The second, which needs no box: at most this share of inputs are further apart than `worst`."""
 
     @property
@@ -96,7 +103,7 @@ class HeldOutCertificate(NamedTuple):
 
 
 def held_out_certificate(
-    original: Network, narrow: Network, x: Any, *, low: Any, high: Any, alpha: Any = 0.05
+    original: Network, narrow: Network, x: AnyArray, *, low: Values, high: Values, alpha: Values = 0.05
 ) -> HeldOutCertificate:
     """Confidence bounds from independent rows `x` that played no part in making or choosing `narrow`.
 
@@ -110,13 +117,13 @@ def held_out_certificate(
     difference = forward(original, x) - forward(narrow, x)
     error, log_gap = _rms(difference), gap_bound(original, narrow, low=low, high=high, log=True)
     share = jnp.where(error == 0, 0, jnp.exp(2 * (jnp.log(error) - log_gap)))
-    log_bound = log_gap + jnp.log(mean_bound(jnp.minimum(share, 1), len(x), alpha=alpha)) / 2
+    log_bound = round_up(log_gap + round_up(jnp.log(mean_bound(jnp.minimum(share, 1), len(x), alpha=alpha))) / 2)
     worst = jnp.max(jnp.linalg.norm(difference, axis=1))
-    exceeding = -jnp.expm1(jnp.log(alpha) / len(x))
+    exceeding = mean_bound(0.0, len(x), alpha=alpha)
     return HeldOutCertificate(jnp.where(outside > 0, jnp.inf, log_bound), error, log_gap, worst, exceeding)
 
 
-def mean_bound(mean: Any, n: Any, *, alpha: Any = 0.05) -> Array:
+def mean_bound(mean: Values, n: Values, *, alpha: Values = 0.05) -> Array:
     """From the mean of `n` independent values in [0, 1], a `1 - alpha` upper bound on their expectation:
 
         max {p : kl(mean, p) <= log(1 / alpha) / n}
@@ -125,22 +132,30 @@ def mean_bound(mean: Any, n: Any, *, alpha: Any = 0.05) -> Array:
     0.0295
     """
     q = checked("mean", mean, "from 0 to 1", lambda value: (value >= 0) & (value <= 1))
-    level = -jnp.log(fraction("alpha", alpha)) / at_least("n", n, 1)
+    level = round_up(-jnp.log(fraction("alpha", alpha))) / at_least("n", n, 1)
 
-    def excluded(p: Array) -> Array:
-        return xlogy(q, q / p) + xlog1py(1 - q, (p - q) / (1 - p)) > level
+    def excluded(p: Numbers) -> Bool[Array, "..."]:
+        # `kl` as two terms that are never negative. Its usual two cancel when `n` is large.
+        return _excess(q, p - q) + _excess(1 - q, q - p) > level
 
     low = jnp.maximum(q, -jnp.expm1(-level))
-    return least(excluded, low, jnp.ones_like(low))
+    return jnp.minimum(least(excluded, low, jnp.ones_like(low)) * (1 + 4 * rounding(q)), 1)
 
 
-def gap_bound(original: Network, narrow: Network, *, low: Any, high: Any, log: bool = False) -> Array:
+def _excess(base: Numbers, step: Numbers) -> Numbers:
+    """`step - base log(1 + step / base)`, by the series of `artanh` where the two nearly cancel."""
+    v = step / (2 * base + step)
+    series = step * v - 2 * base * sum(v ** (2 * k + 1) / (2 * k + 1) for k in range(1, 12))
+    return jnp.where(jnp.abs(v) < 0.2, series, step - xlog1py(base, ratio(step, base)))
+
+
+def gap_bound(original: Network, narrow: Network, *, low: Values, high: Values, log: bool = False) -> Array:
     """`M`: no input between `low` and `high` sets the outputs further apart, by interval arithmetic."""
     first, first_scale = _output_box(original, *_box(original, low, high))
     second, second_scale = _output_box(narrow, *_box(narrow, low, high))
     scale = jnp.maximum(first_scale, second_scale)
     gaps = first * jnp.exp(first_scale - scale) - second[::-1] * jnp.exp(second_scale - scale)
-    return from_log(scale + jnp.log(jnp.linalg.norm(jnp.max(jnp.abs(gaps), axis=0))), log)
+    return bound_from_log(scale + jnp.log(jnp.linalg.norm(jnp.max(jnp.abs(gaps), axis=0))), log)
 
 
 def _output_box(network: Network, low: Array, high: Array) -> tuple[Array, Array]:
@@ -150,13 +165,14 @@ def _output_box(network: Network, low: Array, high: Array) -> tuple[Array, Array
         # The activations are increasing and positively homogeneous, so corners and factors pass through.
         box = ACTIVATIONS[network.activation](box) if index else box
         signed = jnp.concatenate([jnp.maximum(weight, 0), jnp.minimum(weight, 0)])
-        box = _apply(Layer(signed, bias * jnp.exp(-log_scale)), jnp.hstack([box, box[::-1]]))
+        layer, corners = Layer(signed, bias * jnp.exp(-log_scale)), jnp.hstack([box, box[::-1]])
+        box = _apply(layer, corners) + jnp.array([[-1.0], [1.0]]) * _rounding_error(layer, corners)
         size = jnp.maximum(jnp.max(jnp.abs(box)), 1)
         box, log_scale = box / size, log_scale + jnp.log(size)
     return box, log_scale
 
 
-def _box(network: Network, low: Any, high: Any) -> tuple[Array, Array]:
+def _box(network: Network, low: Values, high: Values) -> tuple[Array, Array]:
     ends = [checked("low and high", end, "finite", lambda value: abs(value) < jnp.inf) for end in (low, high)]
     shape = (network.sizes[0],)
     if any(end.shape not in {(), shape} for end in ends):
@@ -165,7 +181,7 @@ def _box(network: Network, low: Any, high: Any) -> tuple[Array, Array]:
     return jnp.broadcast_to(ends[0], shape), jnp.broadcast_to(ends[1], shape)
 
 
-def _checked_rows(original: Network, narrow: Network, x: Any) -> Array:
+def _checked_rows(original: Network, narrow: Network, x: AnyArray) -> Array:
     if len({(net.sizes[0], net.sizes[-1], net.activation) for net in (original, narrow)}) > 1:
         raise ValueError("the two networks must have the same inputs, outputs and activation")
     require_finite("x", x)
@@ -178,12 +194,18 @@ def _checked_rows(original: Network, narrow: Network, x: Any) -> Array:
 def _certificate(residuals: list[Array], network: Network, error: Array) -> SampleCertificate:
     later = [jnp.linalg.norm(layer.weight, 2) for layer in network.layers[1:]]
     rho, log_gains = jnp.stack(residuals), log_products(jnp.log(jnp.array([*later, 1.0])))
-    return SampleCertificate(log_sum(jnp.log(rho) + log_gains), error, rho, log_gains)
+    return SampleCertificate(round_up(log_sum(jnp.log(rho) + log_gains), len(rho)), error, rho, log_gains)
 
 
-def _apply(layer: Layer, a: Array) -> Array:
+def _apply(layer: Layer, a: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
     return forward(Network((layer,)), a)
 
 
-def _rms(rows: Array) -> Array:
+def _rounding_error(layer: Layer, a: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
+    """An allowance for rounding in each output of `layer`, which grows like the root of the number of terms."""
+    sizes = _apply(Layer(jnp.abs(layer.weight), jnp.abs(layer.bias)), jnp.abs(a))
+    return rounding(sizes) / 3 * (a.shape[1] + 1) ** 0.5 * sizes
+
+
+def _rms(rows: Float[Array, "rows outputs"]) -> Number:
     return jnp.linalg.norm(rows) / len(rows) ** 0.5

@@ -1,6 +1,6 @@
 """Every bound and rate at once, with plug-in values from a fitted network. That makes them all estimates."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,35 +9,36 @@ from jaxtyping import Array
 from dkjax.network.ball import norms
 from dkjax.network.layers import Network, activations, forward
 from dkjax.network.rescaling import balanced, canonical
+from dkjax.runtime.arrays import AnyArray
 from dkjax.runtime.checks import regression_rows
 from dkjax.spectra.gram import degrees_of_freedom, gram_eigenvalues
 from dkjax.theory import bounds, rates
 from dkjax.theory.approximation import class_radii, teacher_radii
-from dkjax.theory.bounds import Problem
+from dkjax.theory.arguments import Number, PerLayer, Scalar, Values, at_least, fraction, per_hidden_layer, positive
 from dkjax.theory.capacity import sensitivity_bound
-from dkjax.theory.numerics import at_least, fraction, per_hidden_layer, positive
+from dkjax.theory.problem import CheckedProblem, Problem
 from dkjax.theory.widths import Balance, balanced_widths, lam_for_width
 
 
 class Logarithms(NamedTuple):
     """The logarithm of each function of the same name, for one problem; None if it does not apply."""
 
-    sup_bound: Array
-    sensitivity_bound: Array
-    delta1: Array
-    delta2: Array
-    trivial_bound: Array
-    erm_bound: Array
-    erm_failure_bound: Array
-    contraction_bound: Array
-    contraction_tail_bound: Array
-    posterior_mean_bound: Array
-    erm_rate: Array
-    general_rate: Array
-    finite_rate: Array
-    polynomial_rate: Array | None
-    kernel_rate: Array | None
-    rademacher_rate: Array
+    sup_bound: Number
+    sensitivity_bound: Number
+    delta1: Number
+    delta2: Number
+    trivial_bound: Number
+    erm_bound: Number
+    erm_failure_bound: Number
+    contraction_bound: Number
+    contraction_tail_bound: Number
+    posterior_mean_bound: Number
+    erm_rate: Number
+    general_rate: Number
+    finite_rate: Number
+    polynomial_rate: Number | None
+    kernel_rate: Number | None
+    rademacher_rate: Number
 
 
 class Estimates(NamedTuple):
@@ -47,16 +48,23 @@ class Estimates(NamedTuple):
     """The teacher lies in the smallest F that holds the network's function, so `delta1 = 0`."""
     general: Logarithms
     """The teacher has the network's kernels and norms, and F is Theorem 1's class at the network's widths."""
-    sigma: Array
-    lam: Array
+    sigma: Number
+    lam: PerLayer
     """The least at which the network's widths meet Eq. 9, relative to each layer's trace."""
-    dof: Array
+    dof: PerLayer
     balance: Balance
     """Eq. 10 for the measured spectra, with `v = sigma^2`."""
 
 
 def plug_in_estimates(
-    network: Network, x: Any, y: Any, *, sigma: Any = None, s: Any = None, delta: Any = 0.1, r: Any = 5.0
+    network: Network,
+    x: AnyArray,
+    y: AnyArray,
+    *,
+    sigma: Scalar | None = None,
+    s: Values | None = None,
+    delta: Scalar = 0.1,
+    r: Values = 5.0,
 ) -> Estimates:
     """Estimate every bound and rate, taking norms, spectra and the inputs' range from `network` and `x`.
 
@@ -100,7 +108,7 @@ def _envelope(mu: Array, s: Array) -> Array:
     return jnp.exp(jnp.max(jnp.log(resolved) + jnp.log(jnp.arange(1, len(mu) + 1)) / s))
 
 
-def _logarithms(p: Problem, r: Array, decay: tuple[Array, Array] | None) -> Logarithms:
+def _logarithms(p: CheckedProblem, r: Array, decay: tuple[Array, Array] | None) -> Logarithms:
     return Logarithms(
         sup_bound=p.log_sup,
         sensitivity_bound=sensitivity_bound(p.sizes, p.radii, p.input_norm, log=True),

@@ -1,31 +1,29 @@
 """Closed forms under the polynomial decay of Eq. 12, `mu_j <= a j^(-1/s)` with `0 < s < 1`."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax.scipy.special import betainc
-from jaxtyping import Array
 
 from dkjax.spectra.gram import degrees_of_freedom
-from dkjax.theory.bounds import Problem
-from dkjax.theory.numerics import at_least, fraction, from_log, per_hidden_layer, positive
+from dkjax.theory.arguments import Numbers, PerLayer, Values, at_least, fraction, per_hidden_layer, positive
+from dkjax.theory.numerics import bound_from_log, from_log, round_up, rounding
+from dkjax.theory.problem import AnyProblem, CheckedProblem
 
 _HEAD = 1024  # terms of the infinite sum that are added one by one
 
 
-def checked_decay(problem: Problem, a: Any, s: Any) -> tuple[Array, Array]:
+def checked_decay(problem: CheckedProblem, a: Values, s: Values) -> tuple[PerLayer, PerLayer]:
     layers = len(problem.sizes) - 2
     return per_hidden_layer("a", positive("a", a), layers), per_hidden_layer("s", fraction("s", s), layers)
 
 
-def require_shallow(problem: Problem) -> Problem:
+def require_shallow(problem: AnyProblem) -> CheckedProblem:
     p = problem.checked()
     if len(p.sizes) != 3:
         raise ValueError(f"section 4.4.3 is about one hidden layer, not {len(p.sizes) - 2}")
     return p
 
 
-def power_law_dof_bound(a: Any, s: Any, lam: Any) -> Array:
+def power_law_dof_bound(a: Values, s: Values, lam: Values) -> Numbers:
     """Eq. 13 with its constant: `N(lam) <= (pi s / sin(pi s)) (a / lam)^s`.
 
     When `mu_j = a j^(-1/s)` exactly, this is too large by less than 1.
@@ -34,10 +32,12 @@ def power_law_dof_bound(a: Any, s: Any, lam: Any) -> Array:
     (15.7, 15.2)
     """
     a, s, lam = positive("a", a), fraction("s", s), at_least("lam", lam)
-    return jnp.exp(s * (jnp.log(a) - jnp.log(lam))) / jnp.sinc(s)
+    # The sine is taken on the side of 1/2 where it does not cancel, and allows for the rounding of `s`.
+    sine = jnp.sin(jnp.pi * jnp.clip(1 - s - rounding(s) / 6, 0, s))
+    return bound_from_log(s * (round_up(jnp.log(a)) + round_up(-jnp.log(lam))) + jnp.log(jnp.pi * s / sine), False)
 
 
-def power_law_dof(a: Any, s: Any, lam: Any) -> Array:
+def power_law_dof(a: Values, s: Values, lam: Values) -> Numbers:
     """Eq. 5 for the infinite spectrum `mu_j = a j^(-1/s)`, at one `a` and `s` and any number of `lam`.
 
     The far terms are summed by the midpoint rule, whose integral is an incomplete beta function.
@@ -54,14 +54,14 @@ def power_law_dof(a: Any, s: Any, lam: Any) -> Array:
     return head + share * power_law_dof_bound(a, s, lam) - term * rest / (24 * s * edge)
 
 
-def polynomial_lam(problem: Problem, a: Any, s: Any, *, log: bool = False) -> Array:
+def polynomial_lam(problem: AnyProblem, a: Values, s: Values, *, log: bool = False) -> Numbers:
     """Section 4.4.2's balance, corrected: `lam_l = (v a^(2s) / (n kappa_l))^(1 / (1 + 2s))`."""
     p = problem.checked()
     a, s = checked_decay(p, a, s)
     return from_log((p.log_prices + 2 * s * jnp.log(a)) / (1 + 2 * s), log)
 
 
-def kernel_lam(problem: Problem, a: Any, s: Any, *, log: bool = False) -> Array:
+def kernel_lam(problem: AnyProblem, a: Values, s: Values, *, log: bool = False) -> Numbers:
     """Section 4.4.3's balance, corrected: `lam = (v a^s (d_x + 1) log(n)^2 / (n kappa))^(1 / (1 + s))`."""
     p = require_shallow(problem)
     a, s = checked_decay(p, a, s)

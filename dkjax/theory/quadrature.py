@@ -5,19 +5,21 @@ The teacher is a finite network in its canonical scaling, and the input law is u
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dkjax.network.ball import Radii
 from dkjax.network.layers import Layer, Network, activations, forward, layer_shapes
 from dkjax.network.rescaling import canonical_scales, rescale
+from dkjax.runtime.arrays import AnyArray
 from dkjax.runtime.checks import require_finite
 from dkjax.spectra.gram import degrees_of_freedom, gram_eigh, leverage_scores
 from dkjax.theory.approximation import approximation_bound, class_radii, teacher_radii, unit_measure
-from dkjax.theory.numerics import fraction, per_hidden_layer, positive, ratio
+from dkjax.theory.arguments import Number, PerLayer, Scalar, Values, fraction, per_hidden_layer, positive
+from dkjax.theory.numerics import ratio
 from dkjax.theory.widths import lam_for_width, sufficient_width
 
 _matmul = partial(jnp.matmul, precision="highest")
@@ -31,22 +33,22 @@ class Quadrature(NamedTuple):
     """For each new unit, the teacher's unit that it was drawn from. A unit can be drawn more than once."""
     scales: tuple[Array, ...]
     """Each new unit approximates its source times this."""
-    error: Array
+    error: Number
     """The root mean square, over the rows, of the distance between the two networks' outputs."""
-    log_delta1: Array
+    log_delta1: Number
     radii: Radii
     """Those of the class F (Eq. 6)."""
-    lam: Array
+    lam: PerLayer
     """Relative to the trace, which the canonical scaling makes 1."""
-    dof: Array
-    sufficient_widths: Array
-    wide_enough: Array
+    dof: PerLayer
+    sufficient_widths: Int[Array, " layers"]
+    wide_enough: Bool[Array, ""]
     """Whether all widths meet Eq. 9. If so, a leverage draw passes with probability `delta / 2` or more."""
-    weight_ratio: Array
+    weight_ratio: PerLayer
     """`mean(w^2)` over its limit, `1 / (1 - delta)`."""
-    ridge_ratio: Array
+    ridge_ratio: PerLayer
     """The largest ridge minimum over its limit, `4 lam R^2`."""
-    draws: Array
+    draws: Int[Array, " layers"]
 
     @property
     def delta1(self) -> Array:
@@ -60,16 +62,16 @@ class Quadrature(NamedTuple):
 
 
 def build_quadrature(
-    key: Array,
+    key: PRNGKeyArray,
     teacher: Network,
-    x: Any,
+    x: AnyArray,
     widths: Sequence[int],
     *,
-    lam: Any = None,
-    delta: Any = 0.1,
-    oversampling: Any = None,
-    sampling: Literal["leverage", "uniform"] = "leverage",
-    max_draws: int = 100,
+    lam: Values | None = None,
+    delta: Scalar = 0.1,
+    oversampling: Scalar | None = None,
+    sampling: str = "leverage",
+    max_draws: Scalar = 100,
 ) -> Quadrature:
     """Build Theorem 1's network with these hidden widths, working back from the output.
 
@@ -82,7 +84,7 @@ def build_quadrature(
         lam: one value, or one for each hidden layer. By default, the least at which each width meets Eq. 9.
         oversampling: choose `lam` by `width = oversampling * N(lam)` instead. Eq. 9 asks for about 30;
             1 or 2 gives a far more accurate network, though nothing guarantees that a draw passes.
-        sampling: "uniform" draws every live unit with the same probability, for comparison.
+        sampling: "leverage", or "uniform", which draws every live unit with the same probability.
 
     >>> from dkjax.network.layers import init_network
     >>> keys = jax.random.split(jax.random.key(0), 3)
@@ -129,7 +131,7 @@ class _Draw(NamedTuple):
 
 @partial(jax.jit, static_argnums=(5, 6))
 def _build(
-    key: Array,
+    key: PRNGKeyArray,
     original: Network,
     x: Array,
     lams: Array | None,
@@ -143,7 +145,7 @@ def _build(
     # The outputs are all kept, unscaled, and each has its own row's share of R^2.
     sources, scales = jnp.arange(teacher.sizes[-1]), jnp.ones(teacher.sizes[-1])
     budgets = jnp.sum(teacher.layers[-1].weight ** 2, axis=0)
-    layers, records = [], []
+    layers, draws, lam_used, dof, counts = [], [], [], [], []
     for index in reversed(range(len(widths))):
         mu, root = _square_root(hidden[index])
         lam = (
@@ -167,17 +169,18 @@ def _build(
         draw, count = _redraw(jax.random.fold_in(key, index), attempt, settings.max_draws)
         layers.insert(0, Layer(draw.weight * scales[None, :], bias[sources] * scales))
         sources, scales, budgets = draw.sources, draw.scales, radii.weight[index] ** 2 * measure
-        diagnostics = jnp.stack([lam, degrees_of_freedom(mu, lam), draw.weight_ratio, draw.ridge_ratio])
-        records.insert(0, (sources, scales * units[index][sources], diagnostics, count))
+        draws.insert(0, draw)
+        lam_used.insert(0, lam)
+        dof.insert(0, degrees_of_freedom(mu, lam))
+        counts.insert(0, count)
     weight, bias = teacher.layers[0]
     network = teacher.with_layers([Layer(weight[:, sources] * scales[None, :], bias[sources] * scales), *layers])
-    all_sources, all_scales, diagnostics, counts = zip(*records, strict=True)
-    lam, dof, weight_ratio, ridge_ratio = jnp.stack(diagnostics, axis=1)
+    lam, dof = jnp.stack(lam_used), jnp.stack(dof)
     sufficient = sufficient_width(dof, delta=delta)
     return Quadrature(
         network=network,
-        sources=all_sources,
-        scales=all_scales,
+        sources=tuple(draw.sources for draw in draws),
+        scales=tuple(draw.scales * own[draw.sources] for draw, own in zip(draws, units, strict=True)),
         error=jnp.linalg.norm(forward(network, x) - forward(original, x)) / len(x) ** 0.5,
         log_delta1=approximation_bound(radii, lam, delta=delta, log=True),
         radii=class_radii(radii, delta=delta),
@@ -185,13 +188,13 @@ def _build(
         dof=dof,
         sufficient_widths=sufficient,
         wide_enough=jnp.all(jnp.array(widths) >= sufficient),
-        weight_ratio=weight_ratio,
-        ridge_ratio=ridge_ratio,
+        weight_ratio=jnp.stack([draw.weight_ratio for draw in draws]),
+        ridge_ratio=jnp.stack([draw.ridge_ratio for draw in draws]),
         draws=jnp.stack(counts),
     )
 
 
-def _square_root(a: Array) -> tuple[Array, Array]:
+def _square_root(a: Float[Array, "rows units"]) -> tuple[Float[Array, " rank"], Float[Array, "rank units"]]:
     """The eigenvalues of `S = a.T @ a / rows` and a `root` with `root.T @ root = S`, to replace the rows."""
     mu, vectors = gram_eigh(a.T * (a.shape[1] / len(a)) ** 0.5)
     return mu, jnp.sqrt(mu)[:, None] * vectors.T
@@ -203,15 +206,15 @@ def _normalised(scores: Array) -> Array:
 
 
 def _draw(
-    key: Array,
+    key: PRNGKeyArray,
     *,
     width: int,
-    p: Array,
-    root: Array,
-    targets: Array,
-    lam: Array,
-    weight_costs: Array,
-    ridge_limits: Array,
+    p: Float[Array, " units"],
+    root: Float[Array, "rank units"],
+    targets: Float[Array, "rank outputs"],
+    lam: Number,
+    weight_costs: Float[Array, " units"],
+    ridge_limits: Float[Array, " outputs"],
 ) -> _Draw:
     sources = jax.random.choice(key, len(p), (width,), p=p)
     scales = 1 / jnp.sqrt(width * p[sources])
@@ -225,7 +228,7 @@ def _draw(
     return _Draw(sources, scales, weight, *ratios)
 
 
-def _redraw(key: Array, attempt: partial[_Draw], max_draws: Array) -> tuple[_Draw, Array]:
+def _redraw(key: PRNGKeyArray, attempt: partial[_Draw], max_draws: Array) -> tuple[_Draw, Array]:
     """The first draw that passes, or else the closest, and the number made."""
 
     def again(state: tuple[_Draw, Array]) -> tuple[_Draw, Array]:

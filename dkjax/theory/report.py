@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
 
 from dkjax.network.layers import Network, activations
 from dkjax.network.rescaling import canonical
+from dkjax.runtime.arrays import AnyArray
 from dkjax.runtime.checks import regression_rows
 from dkjax.runtime.tabular import Tabular
 from dkjax.spectra.spectrum import Spectrum
@@ -58,7 +58,7 @@ class BoundEstimates(Tabular):
     """Each hidden layer's fitted decay; NaN where too few eigenvalues are resolved."""
     balanced_widths: tuple[int, ...]
 
-    def columns(self) -> dict[str, Any]:
+    def columns(self) -> dict[str, list[str]]:
         names = [name for name in _ROWS if name in self.log_general]
         return {
             "quantity": [_ROWS[name][0] for name in names],
@@ -81,7 +81,7 @@ class BoundEstimates(Tabular):
 
 
 def estimate_bounds(
-    network: Network, x: Any, y: Any, *, sigma: float | None = None, delta: float = 0.1, r: float = 5.0
+    network: Network, x: AnyArray, y: AnyArray, *, sigma: float | None = None, delta: float = 0.1, r: float = 5.0
 ) -> BoundEstimates:
     """Estimate the paper's bounds and rates for a network with one output that was fitted to `x` and `y`.
 

@@ -3,24 +3,26 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy.special import gammaln
 
 from dkjax.network.ball import Radii
 from dkjax.network.layers import Layer, Network
+from dkjax.runtime.arrays import AnyArray
 from dkjax.spectra.gram import gram
-from dkjax.theory.numerics import at_least, positive, ratio
+from dkjax.theory.arguments import PerLayer, Scalar, Values, at_least, positive
+from dkjax.theory.numerics import ratio
 from dkjax.theory.teachers import Teacher, on_sphere, require_count
 
 _TOP_DEGREE = 4096  # beyond it, `mu / (mu + lam)` is taken as `mu / lam`
 
 
-def sphere_kernel(x: Any, y: Any) -> Array:
+def sphere_kernel(x: AnyArray, y: AnyArray) -> Array:
     """The mean of `relu(w.x) relu(w.y)` over unit `w`, for rows of unit vectors at an angle `th`:
 
     k = (sin th + (pi - th) cos th) / (2 pi d)
@@ -29,8 +31,14 @@ def sphere_kernel(x: Any, y: Any) -> Array:
     return (jnp.sin(angle) + (jnp.pi - angle) * jnp.cos(angle)) / (2 * jnp.pi * jnp.shape(x)[1])
 
 
+class _Harmonics(NamedTuple):
+    degrees: Int[np.ndarray, " degrees"]
+    log_eigenvalues: Float[np.ndarray, " degrees"]
+    log_multiplicities: Float[np.ndarray, " degrees"]
+
+
 @cache
-def _harmonics(d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _harmonics(d: int) -> _Harmonics:
     """The degrees `k` with a nonzero eigenvalue, `log gamma_k^2`, and the logarithm of its multiplicity.
 
     gamma_k = Gamma(d/2) / (4 Gamma((3-k)/2) Gamma((k+d+1)/2)),    multiplicity = (2k+d-2)/k C(k+d-3, k-1)
@@ -38,7 +46,7 @@ def _harmonics(d: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     k = np.r_[0, 1, 2 : _TOP_DEGREE + 1 : 2]
     log_gamma = gammaln(d / 2) - np.log(4) - gammaln((3 - k) / 2) - gammaln((k + d + 1) / 2)
     log_count = np.log(2 * k[1:] + d - 2) + gammaln(k[1:] + d - 2) - gammaln(k[1:] + 1) - gammaln(d - 1)
-    return k, 2 * log_gamma, np.r_[0, log_count]
+    return _Harmonics(k, 2 * log_gamma, np.r_[0, log_count])
 
 
 @jax.tree_util.register_dataclass
@@ -62,7 +70,7 @@ class SphereTeacher(Teacher):
         return self.poles.shape[-1]
 
     @property
-    def s(self) -> Array:
+    def s(self) -> PerLayer:
         """`(d - 1) / (d + 2)`. The spectrum reaches this slope only far out."""
         return jnp.full(self.hidden_layers, (self.inputs - 1) / (self.inputs + 2))
 
@@ -73,7 +81,7 @@ class SphereTeacher(Teacher):
         weight = jnp.array([first, *middle, jnp.linalg.norm(self.coefficients)])
         return Radii(weight, jnp.zeros_like(weight))
 
-    def eigenvalues(self, count: int) -> Array:
+    def eigenvalues(self, count: int) -> Float[Array, "layers count"]:
         _, log_mu, log_count = _harmonics(self.inputs)
         ends = np.cumsum(np.rint(np.exp(np.minimum(log_count, np.log(count + 1)))))
         if count > ends[-1]:
@@ -81,7 +89,7 @@ class SphereTeacher(Teacher):
         mu = np.exp(log_mu[np.searchsorted(ends, np.arange(count), side="right")])
         return jnp.broadcast_to(jnp.asarray(mu, float), (self.hidden_layers, count))
 
-    def dof(self, lam: Any) -> Array:
+    def dof(self, lam: Values) -> Float[Array, "layers ..."]:
         """The infinite sum, accurate for `lam` down to 1e-12."""
         lam, (_, log_mu, log_count) = at_least("lam", lam), _harmonics(self.inputs)
         traces = np.exp(log_mu + log_count)
@@ -90,7 +98,7 @@ class SphereTeacher(Teacher):
         terms = jnp.asarray(traces, float)[:, None] / (jnp.asarray(mu, float)[:, None] + lam.reshape(1, -1))
         return jnp.broadcast_to(terms.sum(axis=0).reshape(lam.shape), (self.hidden_layers, *lam.shape))
 
-    def discretize(self, key: Array, width: int) -> Network:
+    def discretize(self, key: PRNGKeyArray, width: int) -> Network:
         """A network that replaces each integral by a mean over `width` units.
 
         The units are random, so the error falls like `width^(-1/2)`; on the circle they are evenly spaced,
@@ -105,16 +113,20 @@ class SphereTeacher(Teacher):
             cosines = gram(self._wound(before, doublings), self._wound(after, doublings))
             layers.append(Layer((3 * math.pi if self.doubling else 2 * self.inputs) * cosines / width, zeros))
             before = after
-        degrees = _harmonics(self.inputs)[0][: len(self.poles)]
+        degrees = self._own_harmonics.degrees
         h = self._series(before, np.where((degrees > 0) & (degrees % 4 == 0), -1, 1))
         return Network((*layers, Layer(h / math.sqrt(width), jnp.zeros(1))))
 
-    def _evaluate(self, x: Array) -> Array:
+    def _evaluate(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows 1"]:
         # Without biases the function is positively homogeneous, which extends it off the sphere.
         length = jnp.linalg.norm(x, axis=1, keepdims=True)
-        return length * self._series(ratio(x, length), np.exp(_harmonics(self.inputs)[1][: len(self.poles)] / 2))
+        return length * self._series(ratio(x, length), np.exp(self._own_harmonics.log_eigenvalues / 2))
 
-    def _units(self, key: Array, width: int) -> Array:
+    @property
+    def _own_harmonics(self) -> _Harmonics:
+        return _Harmonics(*(part[: len(self.poles)] for part in _harmonics(self.inputs)))
+
+    def _units(self, key: PRNGKeyArray, width: int) -> Array:
         if self.inputs > 2:
             return on_sphere(key, width, self.inputs)
         angles = (jnp.arange(width) + jax.random.uniform(key)) * (2 * math.pi / width)
@@ -128,16 +140,14 @@ class SphereTeacher(Teacher):
 
     def _series(self, points: Array, factors: np.ndarray) -> Array:
         """`sum_k factors_k b_k Y_k`, by the recurrence of the Legendre polynomials in `d` dimensions."""
-        d, (degrees, _, log_count) = (
-            self.inputs,
-            (part[: len(self.poles)] for part in _harmonics(self.inputs)),
-        )
+        d = self.inputs
+        degrees, _, log_count = self._own_harmonics
         t = jnp.clip(gram(self.poles, self._wound(points, self.hidden_layers - 1)), -1, 1)
 
         def legendre(term: tuple[Array, Array]) -> Array:
             degree, t = term
 
-            def step(k: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+            def step(k: int | Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
                 return pair[1], ((2 * k + d) * t * pair[1] - (k + 1) * pair[0]) / (k + d - 1)
 
             return jax.lax.fori_loop(0, degree, step, (jnp.ones_like(t), t))[0]
@@ -147,7 +157,13 @@ class SphereTeacher(Teacher):
 
 
 def sphere_teacher(
-    key: Array, d: int, *, hidden_layers: int = 1, norm: Any = 1.0, margin: Any = 0.05, degree: int = 64
+    key: PRNGKeyArray,
+    d: int,
+    *,
+    hidden_layers: int = 1,
+    norm: Scalar = 1.0,
+    margin: Scalar = 0.05,
+    degree: int = 64,
 ) -> SphereTeacher:
     """A teacher on the sphere of `R^d`, with `s = (d - 1) / (d + 2)`, near the edge of its RKHS.
 
@@ -168,15 +184,18 @@ def sphere_teacher(
     require_count("degree", degree, 0)
     if degree > _TOP_DEGREE:
         raise ValueError(f"degree can be at most {_TOP_DEGREE}, not {degree}")
-    degrees = _harmonics(d)[0]
+    degrees = _harmonics(d).degrees
     b = jnp.asarray(1 + degrees[degrees <= degree], float) ** (-0.5 - at_least("margin", margin))
     return SphereTeacher(on_sphere(key, len(b), d), positive("norm", norm) * b / jnp.linalg.norm(b), hidden_layers)
 
 
-def doubling_teacher(key: Array, hidden_layers: int, **output: Any) -> SphereTeacher:
+def doubling_teacher(
+    key: PRNGKeyArray, hidden_layers: int, *, norm: Scalar = 1.0, margin: Scalar = 0.05, degree: int = 64
+) -> SphereTeacher:
     """A teacher on the circle in which each hidden layer after the first doubles the frequency.
 
     `h_l(t, w) = 3 pi cos(2^(l-1) (t - w))` gives `F_l = cos(2^(l-1) (angle - t))`, so every layer keeps the
-    circle's spectrum. `output` takes `sphere_teacher`'s `norm`, `margin` and `degree`.
+    circle's spectrum. The other arguments are `sphere_teacher`'s.
     """
-    return replace(sphere_teacher(key, 2, hidden_layers=hidden_layers, **output), doubling=True)
+    teacher = sphere_teacher(key, 2, hidden_layers=hidden_layers, norm=norm, margin=margin, degree=degree)
+    return replace(teacher, doubling=True)

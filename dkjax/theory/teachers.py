@@ -3,18 +3,19 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from dkjax.network.ball import Radii
 from dkjax.network.layers import Layer, Network, activations, forward
+from dkjax.runtime.arrays import AnyArray
 from dkjax.spectra.gram import degrees_of_freedom, gram_eigenvalues
 from dkjax.theory.approximation import teacher_radii
-from dkjax.theory.numerics import at_least, fraction, per_hidden_layer, positive
+from dkjax.theory.arguments import PerLayer, Scalar, Values, at_least, fraction, per_hidden_layer, positive
 
 
 class Teacher(ABC):
@@ -27,7 +28,7 @@ class Teacher(ABC):
 
     @property
     @abstractmethod
-    def s(self) -> Array:
+    def s(self) -> PerLayer:
         """Each hidden layer's decay in Eq. 12. Its length is the number of hidden layers."""
 
     @property
@@ -41,28 +42,28 @@ class Teacher(ABC):
         return 1.0
 
     @abstractmethod
-    def eigenvalues(self, count: int) -> Array:
+    def eigenvalues(self, count: int) -> Float[Array, "layers count"]:
         """The `count` largest eigenvalues of each hidden layer's kernel, as (layers, count)."""
 
     @abstractmethod
-    def dof(self, lam: Any) -> Array:
+    def dof(self, lam: Values) -> Float[Array, "layers ..."]:
         """Each hidden layer's `N(lam)`, as (layers, *lam.shape)."""
 
     @abstractmethod
-    def _evaluate(self, x: Array) -> Array: ...
+    def _evaluate(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows 1"]: ...
 
-    def __call__(self, x: Any) -> Array:
+    def __call__(self, x: AnyArray) -> Float[Array, "rows 1"]:
         """The noiseless output for each row, as (rows, 1) like `forward`."""
         x = jnp.asarray(x, float)
         if x.ndim != 2 or x.shape[1] != self.inputs:
             raise ValueError(f"x must be (rows, {self.inputs}), not of shape {x.shape}")
         return _evaluate(self, x)
 
-    def sample_inputs(self, key: Array, n: int) -> Array:
+    def sample_inputs(self, key: PRNGKeyArray, n: int) -> Float[Array, "n d"]:
         """`n` independent inputs, uniform on the unit sphere."""
         return on_sphere(key, n, self.inputs)
 
-    def sample(self, key: Array, n: int, sigma: Any) -> tuple[Array, Array]:
+    def sample(self, key: PRNGKeyArray, n: int, sigma: Scalar) -> tuple[Array, Array]:
         """`x` as (n, inputs) and `y = teacher(x) + sigma * noise` as (n, 1). `n` is static under `jit`."""
         input_key, noise_key = jax.random.split(key)
         x = self.sample_inputs(input_key, n)
@@ -70,16 +71,16 @@ class Teacher(ABC):
 
 
 @jax.jit
-def _evaluate(teacher: Teacher, x: Array) -> Array:
+def _evaluate(teacher: Teacher, x: Float[Array, "rows inputs"]) -> Float[Array, "rows 1"]:
     return teacher._evaluate(x)
 
 
-def on_sphere(key: Array, n: int, d: int) -> Array:
+def on_sphere(key: PRNGKeyArray, n: int, d: int) -> Float[Array, "n d"]:
     normal = jax.random.normal(key, (n, d))
     return normal / jnp.linalg.norm(normal, axis=1, keepdims=True)
 
 
-def require_count(name: str, value: Any, floor: int) -> None:
+def require_count(name: str, value: object, floor: int) -> None:
     if not isinstance(value, int | np.integer) or value < floor:
         raise ValueError(f"{name} must be a whole number, at least {floor}, not {value}")
 
@@ -89,14 +90,14 @@ class _FiniteRank(Teacher):
     spectra: Array
     """Each hidden layer's eigenvalues, padded with zeros."""
 
-    def eigenvalues(self, count: int) -> Array:
+    def eigenvalues(self, count: int) -> Float[Array, "layers count"]:
         return _resized(self.spectra, count)
 
-    def dof(self, lam: Any) -> Array:
+    def dof(self, lam: Values) -> Float[Array, "layers ..."]:
         return jax.vmap(degrees_of_freedom, (0, None))(self.spectra, at_least("lam", lam))
 
 
-def _resized(values: Array, count: int) -> Array:
+def _resized(values: Array, count: int) -> Float[Array, "layers count"]:
     return jnp.pad(values, ((0, 0), (0, count)))[:, :count]
 
 
@@ -112,7 +113,7 @@ class FiniteTeacher(_FiniteRank):
         return self.network.sizes[0]
 
     @property
-    def s(self) -> Array:
+    def s(self) -> PerLayer:
         """Zero: a finite spectrum meets Eq. 12 for every `s`."""
         return jnp.zeros(len(self.network.hidden))
 
@@ -124,18 +125,18 @@ class FiniteTeacher(_FiniteRank):
     def input_norm(self) -> float:
         return math.sqrt(self.inputs)
 
-    def sample_inputs(self, key: Array, n: int) -> Array:
+    def sample_inputs(self, key: PRNGKeyArray, n: int) -> Float[Array, "n d"]:
         return _in_cube(key, n, self.inputs)
 
-    def _evaluate(self, x: Array) -> Array:
+    def _evaluate(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows 1"]:
         return forward(self.network, x)
 
 
-def _in_cube(key: Array, n: int, d: int) -> Array:
+def _in_cube(key: PRNGKeyArray, n: int, d: int) -> Float[Array, "n d"]:
     return jax.random.uniform(key, (n, d), minval=-1, maxval=1)
 
 
-def finite_teacher(key: Array, network: Network, *, rows: int = 32_768) -> FiniteTeacher:
+def finite_teacher(key: PRNGKeyArray, network: Network, *, rows: int = 32_768) -> FiniteTeacher:
     """`network` as a teacher. Its spectra have no closed form, and are estimates from `rows` inputs."""
     if network.sizes[-1] != 1 or not network.hidden:
         raise ValueError(f"a teacher has hidden layers and one output, not the sizes {network.sizes}")
@@ -163,7 +164,7 @@ class DecayTeacher(_FiniteRank):
         return 2
 
     @property
-    def s(self) -> Array:
+    def s(self) -> PerLayer:
         return self.decays
 
     @property
@@ -189,7 +190,7 @@ class DecayTeacher(_FiniteRank):
         nu = float(weights @ _bump(p * nodes, p, np) ** 2) * p / (2 * math.pi)
         return jnp.sqrt(self.spectra) / math.sqrt(nu)
 
-    def _evaluate(self, x: Array) -> Array:
+    def _evaluate(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows 1"]:
         rank, p = len(self.output), math.pi / len(self.output)
         angle = jnp.arctan2(x[:, 1], x[:, 0])
         nearest = jnp.round(angle / (2 * p))
@@ -197,12 +198,12 @@ class DecayTeacher(_FiniteRank):
         return (heights * _bump(angle - 2 * p * nearest, p, jnp))[:, None]
 
 
-def _bump(offset: Any, p: float, xp: Any) -> Any:
+def _bump(offset: AnyArray, p: float, xp: ModuleType) -> AnyArray:
     """`cos(offset) - cos(p)`, without the cancellation."""
     return 2 * xp.sin((p + offset) / 2) * xp.sin((p - offset) / 2)
 
 
-def decay_teacher(s: Any, *, a: Any = 1.0, rank: int = 128) -> DecayTeacher:
+def decay_teacher(s: Values, *, a: Values = 1.0, rank: int = 128) -> DecayTeacher:
     """A teacher whose hidden layer `l` has exactly the eigenvalues `a_l j^(-1/s_l)`, for `j` up to `rank`.
 
     The output weights are proportional to `(-1)^j / sqrt(j)` and have norm 1, so every scale takes part.

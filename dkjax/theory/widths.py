@@ -5,31 +5,34 @@ A `spectrum` is a vector of eigenvalues, or a function from `lam` to `N(lam)`.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax.scipy.special import xlogy
-from jaxtyping import Array
+from jaxtyping import Array, Int
 
 from dkjax.network.ball import Radii
 from dkjax.spectra.gram import degrees_of_freedom
 from dkjax.theory.approximation import error_gains
-from dkjax.theory.bounds import Problem
-from dkjax.theory.numerics import at_least, fraction, from_log, least, positive
+from dkjax.theory.arguments import Number, Numbers, PerLayer, Scalar, Values, at_least, fraction, positive
+from dkjax.theory.numerics import from_log, least, rounding
+from dkjax.theory.problem import AnyProblem
 
+Dof = Callable[[Number], Number]
 _LAM_RANGE = 1e-35, 1e35
 
 
-def sufficient_width(dof: Any, *, delta: Any = 0.1) -> Array:
+def sufficient_width(dof: Values, *, delta: Values = 0.1) -> Int[Array, "..."]:
     """Eq. 9: `max(1, ceil(5 N log(32 N / delta)))` for `N = dof`, capped at the largest integer.
 
     >>> int(sufficient_width(10.0))
     404
     """
-    return _whole(_units(at_least("dof", dof), fraction("delta", delta), None))
+    units = _units(at_least("dof", dof), fraction("delta", delta), None)
+    return _whole(units * (1 + rounding(units)))
 
 
-def lam_for_width(mu: Any, width: Any, *, delta: Any = 0.1, oversampling: Any = None) -> Array:
+def lam_for_width(mu: Values, width: Values, *, delta: Scalar = 0.1, oversampling: Scalar | None = None) -> Array:
     """The least `lam` at which `width` meets Eq. 9 for the eigenvalues `mu`.
 
     With `oversampling`, the requirement is `width >= oversampling * N(lam)` instead: no guarantee.
@@ -45,7 +48,7 @@ def lam_for_width(mu: Any, width: Any, *, delta: Any = 0.1, oversampling: Any = 
     return least(enough, jnp.broadcast_to(floor, width.shape), jnp.full(width.shape, _LAM_RANGE[1]))
 
 
-def balanced_lam(problem: Problem, *, log: bool = False) -> Array:
+def balanced_lam(problem: AnyProblem, *, log: bool = False) -> Array:
     """Eq. 10, in consistent units: `lam_l = v m_l^2 / (n kappa_l)`, at the problem's own widths."""
     p = problem.checked()
     return from_log(p.log_prices + 2 * jnp.log(p.sizes[1:-1]), log)
@@ -54,20 +57,20 @@ def balanced_lam(problem: Problem, *, log: bool = False) -> Array:
 class Balance(NamedTuple):
     """Where each hidden layer's bias meets its variance."""
 
-    widths: Array
-    lam: Array
-    dof: Array
+    widths: Int[Array, " layers"]
+    lam: PerLayer
+    dof: PerLayer
 
 
 def balanced_widths(
-    spectra: Sequence[Any],
+    spectra: Sequence[Values | Dof],
     teacher: Radii,
     *,
-    n: Any,
-    variance: Any,
-    delta: Any = 0.1,
-    oversampling: Any = None,
-    inputs: Any = None,
+    n: Values,
+    variance: Scalar,
+    delta: Scalar = 0.1,
+    oversampling: Scalar | None = None,
+    inputs: Scalar | None = None,
 ) -> Balance:
     """Solve Eq. 10, `kappa_l lam = v m^2 / n`, for each hidden layer, with `m` given by Eq. 9 at `N(lam)`.
 
@@ -91,7 +94,7 @@ def balanced_widths(
     log_noise = jnp.log(positive("variance", variance)) - jnp.log(at_least("n", n, 1))
     log_gains = error_gains(teacher, len(spectra) + 1, delta=delta, log=True)
 
-    def solve(dof: Callable[[Array], Array], log_gain: Array) -> tuple[Array, Array, Array]:
+    def solve(dof: Dof, log_gain: Array) -> tuple[Array, Array, Array]:
         def biased(lam: Array) -> Array:
             log_m = jnp.log(_units(dof(lam), delta, oversampling))
             log_weights = 2 * log_m if inputs is None else log_m + jnp.log(at_least("inputs", inputs, 1) + 1)
@@ -104,16 +107,16 @@ def balanced_widths(
     return Balance(*map(jnp.stack, zip(*layers, strict=True)))
 
 
-def _dof_of(spectrum: Any) -> Any:
+def _dof_of(spectrum: Values | Dof) -> Dof:
     return spectrum if callable(spectrum) else partial(degrees_of_freedom, at_least("eigenvalues", spectrum))
 
 
-def _units(dof: Array, delta: Array, oversampling: Any) -> Array:
+def _units(dof: Array, delta: Array, oversampling: Scalar | None) -> Array:
     """The width before rounding up."""
     if oversampling is None:
         return jnp.maximum(5 * xlogy(dof, 32 * dof / delta), 0)
     return positive("oversampling", oversampling) * dof
 
 
-def _whole(units: Array) -> Array:
+def _whole(units: Numbers) -> Int[Array, "..."]:
     return jnp.maximum(jnp.ceil(units), 1).astype(int)

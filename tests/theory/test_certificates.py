@@ -102,6 +102,26 @@ def test_mean_bound_inverts_the_divergence(q, n, alpha):
     assert math.sqrt(found) <= k / 2 + math.sqrt(q + k**2 / 4)
 
 
+@pytest.mark.parametrize("n", [10, 1e4, 1e9, 1e12])
+@pytest.mark.parametrize("q", [1e-6, 0.3, 0.5])
+def test_mean_bound_errs_only_upwards_in_float32(q, n):
+    def excess(p):
+        return -q * math.log1p((p - q) / q) - (1 - q) * math.log1p((q - p) / (1 - q)) + math.log(0.05) / n
+
+    wanted = brentq(excess, q, 1 - 1e-12, xtol=1e-18)  # 0.3000355 for 0.3 and 1e9
+    assert wanted <= float(mean_bound(q, n)) <= wanted * (1 + 1e-5)
+
+
+def test_certificates_allow_for_what_float32_cannot_see():
+    """Beside a bias of 1, a weight of 1e-9 changes no float32 output."""
+    first = Layer(np.ones((2, 1), "f"), np.zeros(1, "f"))
+    original, narrow = (Network((first, Layer(np.full((1, 1), w, "f"), np.ones(1, "f")))) for w in (1e-9, 0))
+    distance = 1e-9 * np.sqrt(np.mean(np.maximum(X.sum(axis=1), 0) ** 2))
+    assert kept_units(original, narrow, X, [np.array([0])]).bound >= distance
+    assert reconstruction(original, narrow, X).bound >= distance
+    assert theory.gap_bound(original, narrow, low=-1.0, high=1.0) >= 2e-9
+
+
 def test_mean_bound_has_its_coverage_and_nearly_no_more():
     counts, p = np.arange(101), np.linspace(0.001, 0.999, 999)[:, None]
     misses = np.sum(binom.pmf(counts, 100, p) * (np.asarray(mean_bound(counts / 100, 100)) < p), axis=1)

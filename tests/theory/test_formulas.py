@@ -16,6 +16,8 @@ from dkjax.theory.capacity import parameter_counts
 SETTINGS = json.loads((Path(__file__).parent / "golden.json").read_text())["settings"]
 # Steps of the proofs, and a copy of Eq. 14, which have no function of their own.
 NOT_SHIPPED = {"c_hat", "bias_norm_from_proof", "width_rhs", "delta2_appendix_B", "rate_table1_polynomial"}
+BOUNDS = {"teacher_sup", "R_inf", "G", "delta1", "erm_explicit_sq", "erm_explicit_failure_prob", "trivial_sq"}
+BOUNDS |= {"thm3_radius", "thm3_tail", "corollary1", "log_covering_eq21", "neg_log_prior_mass_eq22", "N_bound_eq13"}
 NUMBERS = ["widths", "R", "R_b", "delta", "lambdas", "n", "sigma", "D_x", "a", "s", "r", "r_tilde", "eps"]
 
 
@@ -35,7 +37,7 @@ def logarithms(c):
         "G": (theory.sensitivity_bound, *p[:3]),
         "delta1": (theory.delta1, p),
         "rate_thm2": (theory.erm_rate, p, r, c["r_tilde"]),
-        "thm2_failure_prob": (theory.erm_rate_failure_bound, p, r, c["r_tilde"]),
+        "thm2_failure_prob": (theory.erm_rate_tail, p, r, c["r_tilde"]),
         "erm_explicit_sq": (theory.erm_bound, p, r),
         "erm_explicit_failure_prob": (theory.erm_failure_bound, r),
         "trivial_sq": (theory.trivial_bound, p),
@@ -89,7 +91,8 @@ def test_golden_values(setting, x64):
         wanted = np.nan_to_num(np.array(expected[name], float), nan=np.inf)  # null: Eq. 13 at lam = 0
         # A tail is the exponential of a large number, so its logarithm carries the precision.
         scale = 1 - math.log(wanted) if "tail" in name and 0 < wanted < 1 else 1
-        np.testing.assert_allclose(value, wanted, rtol=scale * (1e-13 if x64 else 1e-5), err_msg=name)
+        np.testing.assert_allclose(value, wanted, rtol=scale * (1e-12 if x64 else 1e-4), err_msg=name)
+        assert name not in BOUNDS or np.all(value >= wanted), name
 
 
 @pytest.mark.parametrize("x64", [False, True])
@@ -109,6 +112,25 @@ def test_golden_degrees_of_freedom_and_widths(x64):
         widths = np.asarray(jax.jit(theory.sufficient_width)(dof, delta=delta))
     np.testing.assert_allclose(summed, np.where(lam > 0, dof, np.inf), rtol=1e-12 if x64 else 1e-5)
     np.testing.assert_allclose(widths, width, rtol=0 if x64 else 1e-6)
+
+
+def test_float32_never_lowers_a_bound(random):
+    def spread(low, high, *shape):
+        return 10 ** random.uniform(low, high, (5000, *shape))
+
+    @jax.jit
+    @jax.vmap
+    def bounds(p, r):
+        logs = [bound(p, r, log=True) for bound in (theory.erm_bound, theory.contraction_tail_bound)]
+        return *logs, theory.posterior_mean_bound(p, log=True), theory.log_covering_bound(*p[:3], p.sigma)
+
+    sizes, radii = np.c_[np.ceil(spread(0, 3, 3)), np.ones(5000)], Radii(spread(-1, 1, 3), spread(-3, 2, 3))
+    rest = spread(-3, 3), spread(1, 12), spread(-4, 3), spread(-10, 1, 2), random.uniform(0.001, 0.999, 5000)
+    arguments = theory.Problem(sizes, radii, *rest), 1 + spread(-3, 2)
+    single = np.array(bounds(*arguments))
+    with jax.enable_x64(True):
+        assert np.all(single >= np.array(bounds(*arguments)))
+    assert float(theory.erm_failure_bound(200.0)) >= 4 * math.exp(-200) > 0
 
 
 def test_fifty_layers_of_radius_ten_do_not_overflow():
