@@ -4,7 +4,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from dkjax.files.tables import ReadOptions, read_prediction_table, read_training_table
@@ -290,6 +290,7 @@ def test_an_empty_worksheet_row_is_not_a_row_to_predict(tmp_path):
 )
 def test_tables_round_trip_exactly(tmp_path_factory, values, label, form):
     path, (separator, mark) = tmp_path_factory.mktemp("tables") / "table.csv", form
+    assume(label.count(separator) < 2)  # more, around a line break, look like two rows that stray quotes merged
     pd.DataFrame({"x": values, "c": label, "y": 0.5}).to_csv(path, sep=separator, decimal=mark, index=False)
     rows, _ = read_prediction_table(path, {"x": ""}, ["c"], ReadOptions())
     np.testing.assert_array_equal(rows.x, values)

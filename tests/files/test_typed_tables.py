@@ -98,4 +98,5 @@ def test_a_code_is_matched_in_single_precision(train):
 
 def test_parquet_durations_are_seconds(train):
     seconds = [205, 86_400, -5, 0.25, np.nan, 0]
-    np.testing.assert_array_equal(train({"lap": pd.to_timedelta(seconds, "s")}).features.lap, seconds)
+    laps = pd.to_timedelta(["205 s", "1 day", "-5 s", "250 ms", None, "0 s"])
+    np.testing.assert_array_equal(train({"lap": laps}).features.lap, seconds)
