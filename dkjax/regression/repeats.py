@@ -30,6 +30,7 @@ class Dataset(NamedTuple):
     families: Families
     """Rows that stay on one side of every split: copies, and the rows of a group."""
     given_rows: int
+    """Before a table that repeats as a whole was reduced."""
 
     @property
     def independent_rows(self) -> int:
@@ -82,14 +83,17 @@ def _copies(table: pd.DataFrame, y: Float[np.ndarray, "rows outputs"], cells: Fa
 
 
 def _chance_of_a_known_cell(table: pd.DataFrame, cells: Families, most_levels: int) -> float:
-    """The chance that a row whose columns are drawn independently has the features of some row of the table."""
+    """The chance that a row whose columns are drawn independently has the features of some row of the table.
+
+    A numeric column with more than `most_levels` values is taken for a measurement, which never recurs.
+    """
     factors: list[Families] = []
     for _, column in table.iloc[cells.first_rows].items():
         factor = find_families(pd.factorize(column)[0])
         values = len(factor.sizes)
         labels = values <= 2 or not pd.api.types.is_numeric_dtype(column)
         if not labels and values > most_levels:
-            return 0.0  # a new measurement would have a value of its own
+            return 0.0
         # Neighbours such as the indicators of one category, or a city and its state, are really one column.
         if labels and factors:
             joint = find_families(factors[-1].of_row, factor.of_row)
