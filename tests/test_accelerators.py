@@ -13,7 +13,7 @@ from dkjax.models.adapt import adapt
 from dkjax.posterior import predictive, samplers, sampling
 from dkjax.posterior.density import Architecture, Problem
 from dkjax.shrinking import passes
-from dkjax.spectra.stream import _describe_rows, _gather
+from dkjax.spectra.device_rows import _gather, describe_rows
 from tests import oracles
 
 X = np.random.default_rng(0).standard_normal((64, 3)).astype("f")
@@ -44,7 +44,7 @@ def streaming(key, x):
     rows, used = jnp.tile(x, (200, 1)), jnp.ones(12_800, bool)
     return (
         dk.Moments.zeros(3).update(rows, used),
-        _describe_rows(None, rows, used),
+        describe_rows(None, rows, used),
         _gather(None, rows, jnp.arange(8)),
     )
 

@@ -4,16 +4,16 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Float32, Int
+from jaxtyping import Float, Float32
+
+from dkjax.runtime.arrays import AnyArray
+from dkjax.spectra.device_rows import read_rows
 
 MOST = 0.5  # of the trace
 ROW_OCTAVES = 5  # an outlying row's squared norm is over 2^5 times that of nine rows in ten
 UNIT_RATIO = 200  # outlying units' mean square over the next unit's; decay like j^-3 stays below it
 NAMED_ROWS = 5
 FEW_UNITS = 10
-
-RowReader = Callable[[Int[np.ndarray, " taken"]], Float[np.ndarray, "taken width"]]
-"""Fetches the rows at some indices of a batch, wherever that lives."""
 
 
 class Outliers(NamedTuple):
@@ -59,7 +59,7 @@ class RowSizes:
         self._names: list[str] = []
         self._counts, self._sums = np.zeros(256), np.zeros(256)
 
-    def add(self, squares: Float32[np.ndarray, " rows"], read: RowReader, name: Callable[[int], str]) -> None:
+    def add(self, squares: Float32[np.ndarray, " rows"], batch: AnyArray, name: Callable[[int], str]) -> None:
         """Rows at zero, which masked ones are, do not count."""
         bins = squares.view(np.int32) >> 23  # the exponent's eight bits
         self._counts += np.bincount(bins, squares > 0, 256)
@@ -70,7 +70,7 @@ class RowSizes:
             names = [*self._names, *map(name, larger.tolist())]
             squares = np.concatenate([self._squares, squares[larger]])
             kept = np.argsort(-squares, kind="stable")[:NAMED_ROWS]
-            self.largest = np.concatenate([self.largest, read(larger)])[kept]
+            self.largest = np.concatenate([self.largest, read_rows(batch, larger)])[kept]
             self._squares, self._names = squares[kept], [names[index] for index in kept]
 
     def outliers(self) -> Outliers | None:
