@@ -68,7 +68,7 @@ class Spectrum:
     def resolution(self) -> float:
         """The size of eigenvalue that float32 rounding alone could produce."""
         # Sums are centred, so rounding follows the variance. A mean that jumps leaves less margin for it.
-        summed = min(30 * float(np.trace(self.covariance)), self.trace)
+        summed = min(100 * float(np.trace(self.covariance)), self.trace)
         expected = 4 * EPSILON * summed + (100 * EPSILON) ** 2 * self.trace
         return max(expected, -4 * float(self._rounded_eigenvalues[-1]))
 

@@ -124,7 +124,7 @@ def _number(logarithm: float | None) -> str:
     """Three digits of a number given by its logarithm, even beyond float64."""
     if logarithm is None:
         return "-"
-    if logarithm < 700:
+    if abs(logarithm) < 700 or math.isinf(logarithm):
         return f"{math.exp(logarithm):.3g}"
     exponent, rest = divmod(logarithm / math.log(10), 1)
-    return f"{10**rest:.3g}e+{exponent:.0f}"
+    return f"{10**rest:.3g}e{exponent:+.0f}"
