@@ -136,7 +136,7 @@ def _update(split: Split, moments: Moments, batch: Array, mask: Array | None) ->
 
 def _in_chunks(moments: Moments, rows: Shaped[Array, "rows width"], weights: Float[Array, " rows"]) -> Moments:
     """One long float32 product would lose digits, and need a centred copy of all the rows."""
-    # A narrow layer gains digits from shorter sums at little cost. At 769 to 2,048 units, they stay in a CPU's cache.
+    # Shorter sums give a narrow layer more digits at little cost, and keep a middling one in a CPU's cache.
     size = 1024 if moments.width <= 128 or 768 < moments.width <= 2048 else CHUNK_ROWS
     return fold_rows(lambda moments, *chunk: moments.merge(_of_rows(*chunk)), moments, rows, weights, size)
 

@@ -1,4 +1,4 @@
-"""A few rows or units that hold most of the trace. Any `lam` that is relative to the trace then hides the rest."""
+"""A few rows or units that hold most of the trace. A `lam` that is relative to the trace then hides the rest."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -62,7 +62,7 @@ class RowSizes:
     def add(self, squares: Float32[np.ndarray, " rows"], batch: AnyArray, name: Callable[[int], str]) -> None:
         """Rows at zero, which masked ones are, do not count."""
         bins = squares.view(np.int32) >> 23  # the exponent's eight bits
-        self._counts += np.bincount(bins, squares > 0, 256)
+        self._counts += np.bincount(bins[bins > 0], minlength=256)
         self._sums += np.bincount(bins, squares, 256)
         larger = np.flatnonzero(squares > (self._squares[-1] if len(self._squares) == NAMED_ROWS else 0))
         if len(larger):

@@ -72,7 +72,7 @@ def test_channels_first(random):
         dk.spectrum(a, axis=4)
 
 
-@pytest.mark.parametrize(("rows", "jump"), [(8192, 20), (8192, 256), (8192, 2000), (40_000, 256)])
+@pytest.mark.parametrize(("rows", "jump"), [(8192, 20), (8192, 256), (8192, 1638), (40_000, 256)])
 def test_a_mean_that_jumps_gives_the_float64_value_or_a_refusal(rows, jump, random):
     a = oracles.planted(random, rows, np.arange(1, 65) ** -3.0)
     a[jump:] += 100 * a.std(axis=0)
