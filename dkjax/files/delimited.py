@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -11,9 +12,10 @@ from bs4 import UnicodeDammit
 
 from dkjax.files.headers import ROWS_SEARCHED, filled_width, find_header
 from dkjax.files.options import ReadOptions
-from dkjax.regression.encoding import require_few_cells
+from dkjax.regression.encoding import require_few_cells, require_few_inputs
 
 MAX_BYTES = 2 * 10**9
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # The reader has a note of its own.
 _SEPARATORS = "\t;,| "  # In order of preference: a comma may be a decimal mark, and a space part of any name.
 
 
@@ -40,6 +42,7 @@ def read_delimited(
         raise ValueError(f"--names gives {width} names, but the file's rows do not have {width} cells.")
     if separator == " ":
         lines = [" ".join(line.split()) for line in lines]
+    require_few_inputs(width - len(wanted) - len(options.drop))
     require_few_cells(len(lines) - start, width)
     cells = _parse(
         lines, separator, max(start, 1), max(width, *(len(head[line]) for line in head if line >= start))
@@ -69,7 +72,7 @@ def _decode(path: Path, encoding: str | None, notes: list[str]) -> str:
         else:
             found = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
             text = found.unicode_markup or ""
-            if text and not str(found.original_encoding).startswith("utf"):
+            if text and (found.contains_replacement_characters or "utf" not in str(found.original_encoding)):
                 notes.append(
                     f"Read the text as {found.original_encoding}. If its letters look wrong, pass --encoding."
                 )
@@ -80,7 +83,7 @@ def _decode(path: Path, encoding: str | None, notes: list[str]) -> str:
         raise ValueError(
             f"Line {line} holds a NUL byte. Save the table as CSV, or name its encoding with --encoding."
         )
-    return text.removeprefix("\ufeff")
+    return text.lstrip("\ufeff")
 
 
 def _rows(lines: list[str], separator: str, first: int = 1) -> Iterator[tuple[int, list[str]]]:

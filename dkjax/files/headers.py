@@ -11,6 +11,7 @@ from dkjax.regression.cells import MISSING, fold, tidy
 from dkjax.regression.columns import NO_NUMBER, QUANTITY
 
 ROWS_SEARCHED = 100
+_NUMBER = r"(?<![a-z^0-9])(?!1/[a-z]|10\^)[0-9]"  # a digit, but not that of a unit such as m2, 1/s or 10^3
 
 
 class Header(NamedTuple):
@@ -61,7 +62,7 @@ def under_header(grid: pd.DataFrame, names: Sequence[str], notes: list[str]) -> 
         raise ValueError(f"--names gives {len(names)} names, but the table has {grid.shape[1]} columns.")
     if not names:
         names, grid = [str(cell) for cell in grid.iloc[0]], grid.iloc[1:]
-        while len(grid) > 1 and _is_subheading(grid.head(20).map(str).map(tidy).to_numpy().T.tolist()):
+        while len(grid) > 1 and _is_subheading(grid.head(20)):
             notes.append(f"Skipped {str(grid.index.name).lower()} {grid.index[0]}, a row of units or dashes.")
             grid = grid.iloc[1:]
     names = [tidy(name) for name in names] + [""] * (grid.shape[1] - len(names))
@@ -81,13 +82,14 @@ def under_header(grid: pd.DataFrame, names: Sequence[str], notes: list[str]) -> 
     return grid.iloc[:, kept].set_axis([names[position] or f"Unnamed: {position}" for position in kept], axis=1)
 
 
-def _is_subheading(columns: list[list[str]]) -> bool:
+def _is_subheading(rows: pd.DataFrame) -> bool:
     """Whether the first row is a rule of dashes, or has a word above numbers and nothing that looks like data."""
+    columns = [[tidy(str(cell)) for cell in column] for column in rows.to_numpy().T]
     first = [column[0] for column in columns]
     if re.fullmatch("[-=_:+\u2013\u2014]{2,}", "".join(first)) and first != ["--"]:
         return True
     words = [column for column in columns if column[0].lower() not in MISSING and column[0] not in NO_NUMBER]
-    is_data = any(re.fullmatch(r"[-+]?[.,]?[0-9][^/^]*", top) or top in below for top, *below in words)
+    is_data = any(re.search(_NUMBER, top) or top in below for top, *below in words)
     return not is_data and any(
         2 * sum(bool(re.fullmatch(QUANTITY, cell)) for cell in below) > len(below) for _, *below in words
     )

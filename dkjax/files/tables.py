@@ -14,7 +14,6 @@ from dkjax.files.options import ReadOptions
 from dkjax.files.suspects import refuse_missing_codes, refuse_sum, refuse_totals
 from dkjax.files.workbooks import UNCOMPUTED, read_workbook
 from dkjax.regression.cells import as_labels, cell_error, tidy
-from dkjax.regression.columns import Column
 from dkjax.regression.encoding import require_few_cells, require_few_inputs
 from dkjax.regression.interpreter import Interpreter
 from dkjax.regression.kinds import Kind
@@ -53,7 +52,7 @@ def read_training_table(path: Path, target: str, options: ReadOptions) -> Traini
         require_few_inputs(len(used) - 1)
         _require_readable(table, used)
 
-        values = interpreter.numbers(Column(table.loc[:, target], options.missing)).dropna()
+        values = interpreter.numbers(interpreter.column(target)).dropna()
         if values.empty:
             raise ValueError(f"The target column {target!r} has no values.")
         refuse_sum(values)
@@ -106,14 +105,18 @@ def _open(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[I
         yield Interpreter(
             table, options.missing, options.decimal, None if separator == ";" else ".", MOST_CATEGORIES, notes
         )
-    except (ValueError, pyarrow.ArrowException) as error:
+    except ValueError as error:
         raise ValueError(" ".join([f"{path}: {error}", *notes])) from error
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
-    source = pyarrow.dataset.dataset(path)
-    require_few_cells(source.count_rows(), len(source.schema))
-    table = pd.read_parquet(path, dtype_backend="numpy_nullable")  # A gap must not turn long integers into floats.
+    path.stat()  # Python's own error says that the file is not there.
+    try:
+        source = pyarrow.dataset.dataset(path)
+        require_few_cells(source.count_rows(), len(source.schema))
+        table = pd.read_parquet(path, dtype_backend="numpy_nullable")  # A gap must not round long integers.
+    except Exception as error:  # Damage surfaces as any error of Arrow or pandas.
+        raise ValueError(f"Cannot read the file as Parquet ({' '.join(str(error).split())}).") from error
     table = table.reset_index([name for name in table.index.names if name and name not in table.columns])
     # Parquet keeps categories of text, but of other values only pandas' word that they were categories.
     described = (source.schema.pandas_metadata or {}).get("columns", [])

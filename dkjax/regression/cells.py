@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
 
 import pandas as pd
 
@@ -23,14 +22,19 @@ def fold(text: str) -> str:
 
 def as_text(cells: pd.Series, missing: Sequence[str]) -> pd.Series:
     """The cells that are not missing, as tidy text."""
-    text = cells.dropna() if cells.dtype == "str" else cells.dropna().astype(object).map(str).astype(str)
-    is_tidy = text.str.fullmatch("[!-~]*")  # Most cells of a large table, which are spared a Python call.
-    text = text if is_tidy.all() else text.where(is_tidy, text.loc[~is_tidy].map(cache(tidy)))
-    return text.loc[~text.str.lower().isin(MISSING | {tidy(word).lower() for word in missing})]
+    text = cells.dropna() if cells.dtype == "str" else cells.dropna().astype(object).map(str)
+    spellings = MISSING | {fold(word) for word in missing}
+    text = map_distinct(text, lambda cell: "" if fold(cell) in spellings else tidy(cell))
+    return text.loc[text != ""]
 
 
 def as_labels(cells: pd.Series, missing: Sequence[str]) -> pd.Series:
-    return as_text(cells, missing).map(cache(_label)).astype(str)
+    return map_distinct(as_text(cells, missing), _label)
+
+
+def map_distinct(text: pd.Series, function: Callable[[str], str]) -> pd.Series:
+    places, distinct = pd.factorize(text)
+    return pd.Series(pd.array([function(cell) for cell in distinct.tolist()], "str").take(places), text.index)
 
 
 def _label(text: str) -> str:

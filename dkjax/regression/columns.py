@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
-from functools import cache, cached_property
+from functools import cached_property
 from numbers import Real
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from dkjax.regression.cells import as_labels, as_text
+from dkjax.regression.cells import as_labels, as_text, map_distinct
 
 NO_NUMBER = ["none", "None", "NONE", "missing", "Missing", ".", "-", "--", "\u2013", "\u2014"]  # or else categories
+_NO_TEXT = pd.Series([], dtype=str)
 _CURRENCY = "[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF"
 _UNIT = "[^-+0-9 .,:()<>=][^0-9]{0,11}[23]?"
 QUANTITY = f"([-+]?)({_CURRENCY}|) ?([-+]?[0-9., '\u2019]*[0-9][.]?(?:[eE][-+]?[0-9]+)?) ?({_UNIT}|)"
@@ -28,19 +30,15 @@ class Column:
 
     def __init__(self, cells: pd.Series, missing: Sequence[str]) -> None:
         self.cells, self.missing = cells, missing
-        is_stored = (
-            cells.map(_is_number) if cells.dtype == object else np.full(len(cells), cells.dtype.kind in "iuf")
-        )
-        stored, text = cells.loc[is_stored].dropna(), as_text(cells.loc[~is_stored], missing)
-        numbers, text = _read(text), text.loc[~text.isin(NO_NUMBER)]
-        self.units = self.words = text.iloc[:0]
-        if len(numbers) < len(text):
-            digits, units = _split_off_units(text.drop(numbers.index))
-            numbers = pd.concat([numbers, _read(digits)])
-            self.units, self.words = units.loc[units.index.isin(numbers.index)], text.drop(numbers.index)
-        if len(stored):
-            numbers = pd.concat([numbers, pd.DataFrame({".": stored, ",": stored}, dtype=float)])
-        self.numbers = numbers
+        others = cells.dropna()
+        self.numbers = _read(others) if cells.dtype == "str" else _stored(others)
+        self.units = self.words = _NO_TEXT
+        if len(self.numbers) < len(others):
+            text = as_text(others.drop(self.numbers.index), missing)
+            digits, units = _split_off_units(text)
+            more = _read(digits)
+            self.numbers, self.units = pd.concat([self.numbers, more]), units.loc[units.index.isin(more.index)]
+            self.words = text.loc[~text.isin(NO_NUMBER)].drop(more.index)
 
     @cached_property
     def labels(self) -> pd.Series:
@@ -52,8 +50,12 @@ class Column:
         return [mark for mark in ".," if not self.numbers[mark].hasnans]
 
 
-def _is_number(cell: object) -> bool:
-    return isinstance(cell, Real | Decimal) and not isinstance(cell, bool)
+def _stored(cells: pd.Series) -> pd.DataFrame:
+    """The cells that hold a number rather than text, to which the decimal mark makes no difference."""
+    if cells.dtype.kind not in "iuf":
+        cells = cells.astype(object)
+        cells = cells.loc[[isinstance(cell, Real | Decimal) and not isinstance(cell, bool) for cell in cells]]
+    return pd.DataFrame({".": cells, ",": cells}, dtype=float)
 
 
 def _read(text: pd.Series) -> pd.DataFrame:
@@ -62,18 +64,18 @@ def _read(text: pd.Series) -> pd.DataFrame:
     for mark, grouping in [(".", "[, '\u2019]"), (",", "[. '\u2019]")]:
         whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{grouping}[0-9]{{3}})+)"
         finite = f"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
-        digits = text.loc[text.str.fullmatch(f"[-+]?(?:{finite}|(?i:inf|infinity))")]
+        digits = text.where(text.str.fullmatch(f"[-+]?(?:{finite}|(?i:inf|infinity))"))
         if digits.str.contains(f"{grouping}|,").any():
             digits = digits.str.replace(grouping, "", regex=True).str.replace(",", ".")
-        readings[mark] = digits.astype("float64[pyarrow]").astype(float)  # pandas' parser can miss the last digit
-    return pd.DataFrame(readings)
+        readings[mark] = np.asarray(pa.array(digits).cast(pa.float64()))  # pandas' parser can miss the last digit
+    return pd.DataFrame(readings, text.index).loc[~np.isnan(np.fmax(*readings.values()))]
 
 
 def _split_off_units(words: pd.Series) -> tuple[pd.Series, pd.Series]:
     words = words.loc[words.str.contains("[0-9]")]
     words = words.str.replace(r"^\((.*)\)$|^(.*[0-9])-$", r"-\1\2", regex=True)  # an accountant's minus
     is_duration = words.str.fullmatch(_DURATION)
-    words = words.mask(is_duration, words.loc[is_duration].map(cache(_in_seconds)))
+    words = words.mask(is_duration, map_distinct(words.loc[is_duration], _in_seconds))
     units = words.str.replace(f"^{QUANTITY}$", r"\2\4", regex=True).loc[
         lambda units: (units != "") & (units != words)
     ]

@@ -4,11 +4,12 @@ import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from dkjax.regression.cells import category_key, cell_error, fold
+from dkjax.regression.cells import category_key, cell_error, fold, map_distinct
 from dkjax.regression.columns import Column
 from dkjax.regression.kinds import Kind, counts_rows, kind_of
 
@@ -27,12 +28,15 @@ class Interpreter:
     units: dict[str, str] = field(default_factory=dict)
     left_out: dict = field(default_factory=dict)
 
+    def column(self, name: Hashable) -> Column:
+        return Column(cast(pd.Series, self.table[name]), self.missing)
+
     def features(self, kinds: Mapping[Hashable, Kind | None], rows: pd.Index) -> pd.DataFrame:
         """Some `rows` of the columns in `kinds`, as float64 or str. A kind that is None is decided here."""
         features, counters = {}, {}
         for name, kind in kinds.items():
             if kind is not Kind.DROPPED:
-                column = Column(self.table.loc[:, name], self.missing)
+                column = self.column(name)
                 is_given = kind is Kind.CATEGORY or column.cells.dtype == "category"
                 kind = Kind.CATEGORY if is_given else kind_of(column, self.most_categories)
                 if kind is Kind.NUMBER:
@@ -75,7 +79,8 @@ class Interpreter:
 
     def numbers_in(self, name: Hashable, unit: str) -> pd.Series:
         """Read a column that held numbers in `unit` when the model was fitted. True is 1, as it is to NumPy."""
-        column = Column(cells := self.table.loc[:, name], self.missing)
+        column = self.column(name)
+        cells = column.cells
         if len(column.words):
             truths = cells.astype(object).map(lambda cell: {"true": 1, "false": 0}.get(fold(str(cell)), cell))
             column = Column(truths, self.missing)
@@ -86,16 +91,22 @@ class Interpreter:
         return values
 
     def _decimal_mark(self, column: Column) -> str:
-        numbers = column.numbers
-        if len(column.marks) < 2 or numbers["."].equals(numbers[","]):
-            return str(numbers.count().idxmax())
-        # Other columns can confirm a decimal mark, but are too weak a reason to multiply by a thousand.
-        smaller = numbers.abs().min(axis=1)
-        is_unclear = numbers[self._usual_mark].abs() > smaller if self._usual_mark else numbers["."] != numbers[","]
-        if np.any(is_unclear):
+        """Where the column leaves it open whether 1,040 is about one or about a thousand, the others may tell."""
+        point, comma = (column.numbers[mark].to_numpy() for mark in ".,")
+        if len(column.marks) < 2 or np.array_equal(point, comma):
+            return "." if np.isnan(point).sum() <= np.isnan(comma).sum() else ","
+        mark, groups_thousands = self._usual_notation
+        # A decimal mark elsewhere is too weak a reason to multiply by a thousand, but $1,040 is never $1.04.
+        if mark and (groups_thousands or (mark == "." and column.units.isin(["$", "£"]).any())):
+            return mark
+        is_unclear = (
+            point != comma if mark is None else column.numbers[mark].abs() > np.fmin(abs(point), abs(comma))
+        )
+        if mark is None or is_unclear.any():
             problem = "is ambiguous: it may have three decimals, or be in the thousands."
-            raise cell_error(column.cells, is_unclear.idxmax(), problem, "Pass --decimal '.' or --decimal ','.")
-        return self._usual_mark or "."
+            row = column.numbers.index[int(np.argmax(is_unclear))]
+            raise cell_error(column.cells, row, problem, "Pass --decimal '.' or --decimal ','.")
+        return mark
 
     @cached_property
     def _missing_codes(self) -> list[float]:
@@ -104,11 +115,15 @@ class Interpreter:
         return [*codes, *codes[np.abs(codes) < 3.403e38].astype(np.float32).tolist()]
 
     @cached_property
-    def _usual_mark(self) -> str | None:
-        """The decimal mark that the columns agree on, if any."""
-        columns = (Column(cells, self.missing) for _, cells in self.table.items())
-        shown = {column.marks[0] for column in columns if len(column.marks) == 1 and column.words.empty}
-        return None if len(shown) > 1 else shown.pop() if shown else self.default_mark
+    def _usual_notation(self) -> tuple[str | None, bool]:
+        """The decimal mark that the columns agree on, if any, and whether one has a number such as 1,040.5."""
+        shown, groups_thousands = set(), False
+        for _, cells in self.table.head(10_000).items():
+            column = Column(cells, self.missing)
+            if len(column.marks) == 1 and column.words.empty:
+                shown.update(column.marks)
+                groups_thousands |= bool(cells.astype(str).str.contains("[.,][0-9]{3}[.,]").any())
+        return None if len(shown) > 1 else shown.pop() if shown else self.default_mark, groups_thousands
 
     def _one_spelling(self, column: Column) -> pd.Series:
         """Give each category its most common spelling."""
@@ -120,4 +135,4 @@ class Interpreter:
             self.notes.append(
                 f"In {column.cells.name!r}, read {', '.join(changes[:5])}{', ...' * (len(changes) > 5)}."
             )
-        return column.labels.map(names)
+        return map_distinct(column.labels, names.__getitem__)

@@ -193,6 +193,8 @@ def test_what_settles_a_decimal_mark(train):
     assert train('x,y\n"1,040",1\n', decimal=".").features.x[0] == 1040
     assert train('x,y\n"1,040",1\n', decimal=",").features.x[0] == 1.04
     assert train("x;y\n1,040;2,5\n").features.x[0] == 1.04
+    assert train('x,y\n"1,040","2,000.5"\n').features.x[0] == 1040
+    assert train('x,y\n"$1,040",1\n').features.x[0] == 1040
     assert train("x,y\n1.040,1\n").features.x[0] == 1.04
 
 
@@ -384,7 +386,7 @@ def test_ordinary_extremes_are_not_taken_for_codes(train, column):
 
 
 def test_too_many_columns_are_refused_before_any_is_read(train, monkeypatch):
-    monkeypatch.setattr("dkjax.files.tables.Column", None)
+    monkeypatch.setattr("pandas.read_csv", None)
     with pytest.raises(ValueError, match="10,001 inputs"):
         train(",".join(f"x{i}" for i in range(10_001)) + ",y\n" + "1," * 10_001 + "2\n")
 
