@@ -3,6 +3,7 @@
 import csv
 import io
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,8 +16,9 @@ from dkjax.files.options import ReadOptions
 from dkjax.regression.encoding import require_few_cells, require_few_inputs
 
 MAX_BYTES = 2 * 10**9
-logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # The reader has a note of its own.
 _SEPARATORS = "\t;,| "  # In order of preference: a comma may be a decimal mark, and a space part of any name.
+
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # The reader has a note of its own.
 
 
 def read_delimited(
@@ -36,17 +38,16 @@ def read_delimited(
     if not headers[" "].heads_table:
         del headers[" "]
     separator = max(headers, key=headers.__getitem__)
-    head, start = heads[separator], headers[separator].line
-    width = max(filled_width(head[start]), 1)
+    start = headers[separator].line
+    width = max(filled_width(heads[separator][start]), 1)
     if options.names and width > 1 and not headers[separator].heads_table:
         raise ValueError(f"--names gives {width} names, but the file's rows do not have {width} cells.")
-    if separator == " ":
-        lines = [" ".join(line.split()) for line in lines]
     require_few_inputs(width - len(wanted) - len(options.drop))
     require_few_cells(len(lines) - start, width)
-    cells = _parse(
-        lines, separator, max(start, 1), max(width, *(len(head[line]) for line in head if line >= start))
-    )
+    if separator == " ":
+        lines = [" ".join(line.split()) for line in lines]
+    widest = max(len(row) for line, row in heads[separator].items() if line >= start)
+    cells = _parse(lines, separator, max(start, 1), max(widest, 1))
     if width == 1:  # Here a blank line is how a missing value looks.
         return cells, separator
     # pandas pads a short row, which would hide a lost cell and shift the ones after it.
@@ -63,26 +64,20 @@ def read_delimited(
 
 def _decode(path: Path, encoding: str | None, notes: list[str]) -> str:
     if path.stat().st_size > MAX_BYTES:
-        raise ValueError(
-            f"The file is past the limit of {MAX_BYTES / 1e9:g} GB. Split it, or use a sample of its rows."
-        )
-    try:
-        if encoding:
+        raise ValueError(f"The file is past the limit of {MAX_BYTES / 1e9:g} GB. Split it, or take a sample.")
+    if encoding:
+        try:
             text = path.read_bytes().decode(encoding)
-        else:
-            found = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
-            text = found.unicode_markup or ""
-            if text and (found.contains_replacement_characters or "utf" not in str(found.original_encoding)):
-                notes.append(
-                    f"Read the text as {found.original_encoding}. If its letters look wrong, pass --encoding."
-                )
-    except (LookupError, UnicodeError) as error:
-        raise ValueError(f"Cannot read the text ({error}). Name its encoding with --encoding.") from error
+        except (LookupError, UnicodeError) as error:
+            raise ValueError(f"Cannot read the text with this --encoding ({error}).") from error
+    else:
+        found = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+        text, assumed = found.unicode_markup or "", str(found.original_encoding)
+        if text and (found.contains_replacement_characters or not assumed.startswith("utf")):
+            notes.append(f"Read the text as {assumed}. If its letters look wrong, pass --encoding.")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(
-            f"Line {line} holds a NUL byte. Save the table as CSV, or name its encoding with --encoding."
-        )
+        raise ValueError(f"Line {line} holds a NUL byte. Save the table as CSV, or pass its --encoding.")
     return text.lstrip("\ufeff")
 
 
@@ -126,7 +121,7 @@ def _refuse_merged_rows(lines: list[str], first: int, row: list[str], separator:
     """Two stray quotes make one cell of the rows between them. Prose differs by the space after its commas."""
     cell, last = next(cell for cell in row if "\n" in cell), first + "".join(row).count("\n")
     fewest = min(text.count(separator) for text in (cell, lines[first - 1], lines[last - 1]))
-    is_prose = separator == "," and "," not in cell.replace(", ", "").replace(",\n", "") and ", " not in lines[0]
+    is_prose = separator == "," and not re.search(r",\S", cell) and ", " not in lines[0]
     if fewest >= max(filled_width(row) - 1, len(row) > 1) and not is_prose:
         raise ValueError(
             f"Line {first} opens a quote that closes on line {last}, which would make one row of those lines. "

@@ -35,25 +35,17 @@ def filled_width(row: Sequence[str]) -> int:
 
 def find_header(rows: Mapping[int, Sequence[str]], wanted: Sequence[str]) -> Header:
     """The likeliest among `rows`, which are keyed by their line."""
-    keys, widths = set(map(fold, wanted)), {line: filled_width(row) for line, row in rows.items()}
-    words = {
-        line: {fold(cell) for cell in row if cell.strip("-+.,0123456789 ") or cell.strip() in keys}
-        for line, row in rows.items()
-    }
-
-    def candidate(line: int) -> Header:
-        fits = [
-            0 < widths[other] <= widths[line] <= len(rows[other])
-            for other in rows
-            if other > line and widths[other]
-        ]
-        return Header(len(keys & words[line]), widths[line] > 1 and 2 * sum(fits) > len(fits), -line)
-
-    # A row that names groups of columns has fewer words than the one that names each.
-    return max(
-        map(candidate, rows),
-        key=lambda h: (h.matches, h.heads_table, h.matches and len(words[h.line]), h.earliness),
-    )
+    keys, candidates = set(map(fold, wanted)), []
+    widths = {line: filled_width(row) for line, row in rows.items()}
+    for line, row in rows.items():
+        words = {fold(cell) for cell in row if cell.strip("-+.,0123456789 ") or cell.strip() in keys}
+        below = [other for other in rows if other > line and widths[other]]
+        fitting = sum(widths[other] <= widths[line] <= len(rows[other]) for other in below)
+        matches, heads_table = len(keys & words), widths[line] > 1 and 2 * fitting > len(below)
+        # A row that names groups of columns has fewer words than the one that names each.
+        candidates.append((matches, heads_table, len(words) if matches else 0, -line))
+    matches, heads_table, _, earliness = max(candidates)
+    return Header(matches, heads_table, earliness)
 
 
 def under_header(grid: pd.DataFrame, names: Sequence[str], notes: list[str]) -> pd.DataFrame:
@@ -90,20 +82,17 @@ def _is_subheading(rows: pd.DataFrame) -> bool:
         return True
     words = [column for column in columns if column[0].lower() not in MISSING and column[0] not in NO_NUMBER]
     is_data = any(re.search(_NUMBER, top) or top in below for top, *below in words)
-    return not is_data and any(
-        2 * sum(bool(re.fullmatch(QUANTITY, cell)) for cell in below) > len(below) for _, *below in words
-    )
+    numbers_below = [sum(bool(re.fullmatch(QUANTITY, cell)) for cell in below) for _, *below in words]
+    return not is_data and 2 * max(numbers_below, default=0) > len(rows) - 1
 
 
 def find_columns(names: Sequence[str], wanted: Sequence[str]) -> list[str]:
     """The header's spelling of each wanted name. Letter case only tells apart names such as T and t."""
     wanted, found = [tidy(name) for name in wanted], []
     for name in wanted:
-        alike = (
-            {name}
-            if name in names
-            else {other for other in names if other.casefold() == name.casefold()} - {*wanted}
-        )
+        alike = {name}
+        if name not in names:
+            alike = {other for other in names if other.casefold() == name.casefold()} - set(wanted)
         if len(alike) > 1:
             raise ValueError(f"{name!r} could be any of the columns {sorted(alike)}. Match its letter case.")
         if not alike:

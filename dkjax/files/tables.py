@@ -28,7 +28,7 @@ class TrainingTable:
     """The rows that have a target, and an account of how they were read."""
 
     features: pd.DataFrame
-    """Numeric columns are float64 and category columns hold str; NaN is missing in both."""
+    """Numeric columns are float64 and category columns hold str; NaN is missing in both. The index is the line."""
     target: pd.Series
     rows_read: int
     rows_dropped: int
@@ -62,10 +62,8 @@ def read_training_table(path: Path, target: str, options: ReadOptions) -> Traini
         refuse_missing_codes(values, features.select_dtypes(float), options.not_missing)
 
     rows = int((~table.isin([""])).any(axis=1).sum())
-    features, values = features.reset_index(drop=True), values.reset_index(drop=True)
-    return TrainingTable(
-        features, values, rows, rows - len(values), interpreter.left_out, interpreter.units, interpreter.notes
-    )
+    account = interpreter.left_out, interpreter.units, interpreter.notes
+    return TrainingTable(features, values, rows, rows - len(values), *account)
 
 
 def read_prediction_table(
@@ -102,9 +100,8 @@ def _open(path: Path, wanted: Sequence[str], options: ReadOptions) -> Iterator[I
             raise ValueError("There are no rows below the header.")
         refuse_totals(table)
         # Semicolons come from places where 1.040 may well be a thousand and forty.
-        yield Interpreter(
-            table, options.missing, options.decimal, None if separator == ";" else ".", MOST_CATEGORIES, notes
-        )
+        mark = None if separator == ";" else "."
+        yield Interpreter(table, options.missing, options.decimal, mark, MOST_CATEGORIES, notes)
     except ValueError as error:
         raise ValueError(" ".join([f"{path}: {error}", *notes])) from error
 
@@ -119,10 +116,9 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         raise ValueError(f"Cannot read the file as Parquet ({' '.join(str(error).split())}).") from error
     table = table.reset_index([name for name in table.index.names if name and name not in table.columns])
     # Parquet keeps categories of text, but of other values only pandas' word that they were categories.
-    described = (source.schema.pandas_metadata or {}).get("columns", [])
-    table = table.astype(
-        {c["name"]: "category" for c in described if c["pandas_type"] == "categorical" and c["name"] in table}
-    )
+    for column in (source.schema.pandas_metadata or {}).get("columns", []):
+        if column["pandas_type"] == "categorical" and column["name"] in table:
+            table = table.astype({column["name"]: "category"})
     table.columns = [tidy(str(name)) for name in table.columns]
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="Row"))
 

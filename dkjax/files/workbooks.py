@@ -62,11 +62,9 @@ def read_workbook(path: Path, wanted: Sequence[str], options: ReadOptions, notes
 
 
 def _read_sheet(book: Any, sheet: Any) -> _Sheet:
-    rows = {}
+    rows, styles = {}, (book.epoch, book._date_formats, book._timedelta_formats)
     with sheet._get_source() as source:
-        parser = _Parser(
-            source, sheet._shared_strings, True, book.epoch, book._date_formats, book._timedelta_formats
-        )
+        parser = _Parser(source, sheet._shared_strings, True, *styles)
         for row, cells in parser.parse():
             written = [cell for cell in cells if cell["value"] is not None and str(cell["value"]).strip()]
             if written:
@@ -78,6 +76,5 @@ def _read_sheet(book: Any, sheet: Any) -> _Sheet:
     for merged in parser.merged_cells.mergeCell if parser.merged_cells else ():
         left, top, right, bottom = merged.bounds
         table.loc[top:bottom, left - 1 : right - 1] = rows.get(top, {}).get(left - 1, "")
-    return _Sheet(
-        table, [int(row) for row, form in parser.row_dimensions.items() if form.get("hidden") in ("1", "true")]
-    )
+    hidden = [int(row) for row, form in parser.row_dimensions.items() if form.get("hidden") in ("1", "true")]
+    return _Sheet(table, hidden)

@@ -15,6 +15,7 @@ NO_NUMBER = ["none", "None", "NONE", "missing", "Missing", ".", "-", "--", "\u20
 _NO_TEXT = pd.Series([], dtype=str)
 _CURRENCY = "[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF"
 _UNIT = "[^-+0-9 .,:()<>=][^0-9]{0,11}[23]?"
+# The groups are a sign, a currency, the digits and a unit, as in -$1,200 or 3.5 kg.
 QUANTITY = f"([-+]?)({_CURRENCY}|) ?([-+]?[0-9., '\u2019]*[0-9][.]?(?:[eE][-+]?[0-9]+)?) ?({_UNIT}|)"
 _DURATION = r"(?:-?[0-9]+ days?,? \+?)?(?:[0-9]+:)?[0-9]+:[0-5][0-9](?:[.,][0-9]+)?"
 
@@ -72,14 +73,13 @@ def _read(text: pd.Series) -> pd.DataFrame:
 
 
 def _split_off_units(words: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """The words without their units, and the units of those that had one."""
     words = words.loc[words.str.contains("[0-9]")]
     words = words.str.replace(r"^\((.*)\)$|^(.*[0-9])-$", r"-\1\2", regex=True)  # an accountant's minus
     is_duration = words.str.fullmatch(_DURATION)
     words = words.mask(is_duration, map_distinct(words.loc[is_duration], _in_seconds))
-    units = words.str.replace(f"^{QUANTITY}$", r"\2\4", regex=True).loc[
-        lambda units: (units != "") & (units != words)
-    ]
-    singular = units.str.replace("^([a-z]{3,})s$", r"\1", regex=True)
+    units = words.loc[words.str.fullmatch(QUANTITY)].str.replace(f"^{QUANTITY}$", r"\2\4", regex=True)
+    singular = units.loc[units != ""].str.replace("^([a-z]{3,}|lb|hr|yr)s$", r"\1", regex=True)
     return words.str.replace(f"^{QUANTITY}$", r"\1\3", regex=True), singular
 
 

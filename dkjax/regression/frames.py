@@ -41,7 +41,7 @@ def prediction_frame(
     frame: pd.DataFrame, encoding: Encoding, units: Mapping[str, str], allow_missing: bool
 ) -> pd.DataFrame:
     """Each column means what it did in training, whatever dtype pandas has given it now."""
-    is_from_file = frame.index.name in ("Line", "Row") and frame.index.is_unique
+    is_from_file = frame.index.name in ("Line", "Row") and frame.index.is_unique  # Errors then name its line.
     table = frame.copy(deep=False) if is_from_file else frame.reset_index(drop=True)
     interpreter = Interpreter(table.copy(deep=False))
     is_number = [known is None for known in encoding.categories]

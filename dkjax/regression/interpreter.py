@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ class Interpreter:
     most_categories: float = math.inf
     notes: list[str] = field(default_factory=list)
     units: dict[str, str] = field(default_factory=dict)
-    left_out: dict = field(default_factory=dict)
+    left_out: dict[Any, str] = field(default_factory=dict)
 
     def column(self, name: Hashable) -> Column:
         return Column(cast(pd.Series, self.table[name]), self.missing)
@@ -34,23 +34,14 @@ class Interpreter:
     def features(self, kinds: Mapping[Hashable, Kind | None], rows: pd.Index) -> pd.DataFrame:
         """Some `rows` of the columns in `kinds`, as float64 or str. A kind that is None is decided here."""
         features, counters = {}, {}
-        for name, kind in kinds.items():
-            if kind is not Kind.DROPPED:
-                column = self.column(name)
-                is_given = kind is Kind.CATEGORY or column.cells.dtype == "category"
-                kind = Kind.CATEGORY if is_given else kind_of(column, self.most_categories)
-                if kind is Kind.NUMBER:
-                    remedy = f"If the column is not numeric, pass --categorical {name!r} or --drop {name!r}."
-                    features[name] = self.numbers(column, remedy)
-                elif kind is Kind.CATEGORY:
-                    features[name] = column.labels if is_given else self._one_spelling(column)
-            if name in features and features[name].reindex(rows).isna().all():
-                kind = Kind.EMPTY
-            if kind is Kind.NUMBER and counts_rows(features[name]):
-                kind, counters[name] = Kind.IDENTIFIER, features[name]
-            if kind not in (Kind.NUMBER, Kind.CATEGORY):
-                self.left_out[name] = kind.value
-                features.pop(name, None)
+        for name, given in kinds.items():
+            kind, values = (given, None) if given is Kind.DROPPED else self._feature(self.column(name), given)
+            if values is None or values.reindex(rows).isna().all():
+                self.left_out[name] = str(kind if values is None else Kind.EMPTY)
+            elif kind is Kind.NUMBER and counts_rows(values):
+                self.left_out[name], counters[name] = str(Kind.IDENTIFIER), values
+            else:
+                features[name] = values
         if not features:  # A counter with nothing beside it is the x of a curve, such as a day or a dose.
             self.left_out = {name: reason for name, reason in self.left_out.items() if name not in counters}
         return pd.DataFrame(features or counters, rows)
@@ -69,7 +60,8 @@ class Interpreter:
         if np.isinf(values).any():
             raise cell_error(cells, values.abs().idxmax(), "is infinite. Correct it or leave it empty.")
         if len(column.units):
-            units = column.units.reindex(values.index).loc[lambda units: units.notna() | values.ne(0)].fillna("")
+            units = column.units.reindex(values.index, fill_value="")
+            units = units.loc[units.ne("") | values.ne(0)]  # Zero needs no unit.
             unit = max(units.mode(), default="")
             if units.ne(unit).any():
                 raise cell_error(cells, units.ne(unit).idxmax(), "has another unit than the rest.", remedy)
@@ -90,21 +82,27 @@ class Interpreter:
             raise cell_error(cells, values.abs().idxmax(), f"is not in the unit of training, {unit or None!r}.")
         return values
 
+    def _feature(self, column: Column, given: Kind | None) -> tuple[Kind, pd.Series | None]:
+        if given is Kind.CATEGORY or column.cells.dtype == "category":
+            return Kind.CATEGORY, column.labels
+        kind, name = kind_of(column, self.most_categories), column.cells.name
+        if kind is Kind.NUMBER:
+            return kind, self.numbers(column, f"If it is not numeric, pass --categorical {name!r} or --drop {name!r}.")
+        return kind, self._one_spelling(column) if kind is Kind.CATEGORY else None
+
     def _decimal_mark(self, column: Column) -> str:
         """Where the column leaves it open whether 1,040 is about one or about a thousand, the others may tell."""
-        point, comma = (column.numbers[mark].to_numpy() for mark in ".,")
+        point, comma = np.abs(column.numbers.to_numpy()).T
         if len(column.marks) < 2 or np.array_equal(point, comma):
             return "." if np.isnan(point).sum() <= np.isnan(comma).sum() else ","
         mark, groups_thousands = self._usual_notation
         # A decimal mark elsewhere is too weak a reason to multiply by a thousand, but $1,040 is never $1.04.
         if mark and (groups_thousands or (mark == "." and column.units.isin(["$", "£"]).any())):
             return mark
-        is_unclear = (
-            point != comma if mark is None else column.numbers[mark].abs() > np.fmin(abs(point), abs(comma))
-        )
+        is_unclear = {".": point > comma, ",": comma > point, None: point != comma}[mark]
         if mark is None or is_unclear.any():
             problem = "is ambiguous: it may have three decimals, or be in the thousands."
-            row = column.numbers.index[int(np.argmax(is_unclear))]
+            row = column.numbers.index[int(is_unclear.argmax())]
             raise cell_error(column.cells, row, problem, "Pass --decimal '.' or --decimal ','.")
         return mark
 
@@ -127,12 +125,10 @@ class Interpreter:
 
     def _one_spelling(self, column: Column) -> pd.Series:
         """Give each category its most common spelling."""
-        by_key = {}
-        names = {
-            name: by_key.setdefault(category_key(str(name)), name) for name in column.labels.value_counts().index
-        }
-        if changes := [f"{name!r} as {usual!r}" for name, usual in names.items() if name != usual]:
-            self.notes.append(
-                f"In {column.cells.name!r}, read {', '.join(changes[:5])}{', ...' * (len(changes) > 5)}."
-            )
-        return map_distinct(column.labels, names.__getitem__)
+        by_key, usual = {}, {}
+        for name in column.labels.value_counts().index:
+            usual[name] = by_key.setdefault(category_key(str(name)), name)
+        if changes := [f"{name!r} as {usual[name]!r}" for name in usual if name != usual[name]]:
+            listed = ", ".join(changes[:5]) + ", ..." * (len(changes) > 5)
+            self.notes.append(f"In {column.cells.name!r}, read {listed}.")
+        return map_distinct(column.labels, usual.__getitem__)

@@ -85,6 +85,5 @@ def _holds_measurements(column: Column) -> bool:
 
 def _is_varied(labels: pd.Series, share: float, most: float) -> bool:
     distinct = labels.nunique()
-    return (
-        distinct > max(_FEW_CATEGORIES, min(share * len(labels), most)) or distinct == len(labels) >= _SHORTEST_RUN
-    )
+    is_many = distinct > max(_FEW_CATEGORIES, min(share * len(labels), most))
+    return is_many or distinct == len(labels) >= _SHORTEST_RUN

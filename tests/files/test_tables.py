@@ -41,7 +41,7 @@ def predict(save):
 
 def assert_reads_as_clean(path, **options):
     table = read_training_table(path, "price", ReadOptions(**options))
-    pd.testing.assert_frame_equal(table.features.rename(columns=str.lower), FEATURES, check_exact=True)
+    pd.testing.assert_frame_equal(table.features.rename(columns=str.lower).reset_index(drop=True), FEATURES, check_exact=True)
     assert table.target.tolist() == PRICES
     assert (table.rows_read, table.rows_dropped, table.left_out) == (3, 0, {})
     rows, _ = read_prediction_table(path, {"size": ""}, ["city"], ReadOptions(**options))
@@ -190,17 +190,17 @@ def test_wrong_options(train, options, message):
 
 
 def test_what_settles_a_decimal_mark(train):
-    assert train('x,y\n"1,040",1\n', decimal=".").features.x[0] == 1040
-    assert train('x,y\n"1,040",1\n', decimal=",").features.x[0] == 1.04
-    assert train("x;y\n1,040;2,5\n").features.x[0] == 1.04
-    assert train('x,y\n"1,040","2,000.5"\n').features.x[0] == 1040
-    assert train('x,y\n"$1,040",1\n').features.x[0] == 1040
-    assert train("x,y\n1.040,1\n").features.x[0] == 1.04
+    assert train('x,y\n"1,040",1\n', decimal=".").features.x.iloc[0] == 1040
+    assert train('x,y\n"1,040",1\n', decimal=",").features.x.iloc[0] == 1.04
+    assert train("x;y\n1,040;2,5\n").features.x.iloc[0] == 1.04
+    assert train('x,y\n"1,040","2,000.5"\n').features.x.iloc[0] == 1040
+    assert train('x,y\n"$1,040",1\n').features.x.iloc[0] == 1040
+    assert train("x,y\n1.040,1\n").features.x.iloc[0] == 1.04
 
 
 def test_rows_without_a_target_are_dropped_and_counted(train):
     table = train("x,Y\n1,5\n2,NA\n,\n3,\n4,6\n")
-    assert table.features.x.to_dict() == {0: 1, 1: 4}
+    assert table.features.x.to_dict() == {2: 1, 6: 4}
     assert (table.target.name, table.target.tolist()) == ("Y", [5, 6])
     assert (table.rows_read, table.rows_dropped) == (4, 2)
 
@@ -250,7 +250,7 @@ def test_a_counter_is_kept_when_it_is_the_only_feature(train):
 
 def test_categorical_and_drop(train):
     table = train("zip,a,a,y\n01234,1,1,1\n7.0,2,2,2\n,3,3,3\n", categorical=("ZIP",), drop=("a",))
-    pd.testing.assert_frame_equal(table.features, pd.DataFrame({"zip": ["01234", "7", NAN]}))
+    pd.testing.assert_frame_equal(table.features.reset_index(drop=True), pd.DataFrame({"zip": ["01234", "7", NAN]}))
     assert table.left_out == {"a": "dropped"}
 
 
@@ -329,7 +329,7 @@ def test_an_assumed_encoding_is_named(train, encoding, word):
     [note] = train(content).notes
     assert note.startswith("Read the text as ") and "--encoding" in note
     table = train(content, encoding=encoding)
-    assert (table.features.c[0], table.notes, train(f"c,y\n{word},1\n").notes) == (word, [], [])
+    assert (table.features.c.iloc[0], table.notes, train(f"c,y\n{word},1\n").notes) == (word, [], [])
     with pytest.raises(ValueError, match=r"No column is named 'y'.*--encoding"):
         train(f"c,{word}\n1,2\n".encode(encoding))
 
