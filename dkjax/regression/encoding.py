@@ -137,9 +137,10 @@ def _numbers(column: pd.Series) -> Float[np.ndarray, " rows"]:
 
 
 def _standardised(column: pd.Series, median: float, centre: float, spread: float) -> Float[np.ndarray, " rows"]:
-    values = _numbers(column)
     with np.errstate(over="ignore"):
-        values = (np.where(np.isnan(values), median, values) - centre) / spread
+        values = _numbers(column) - centre
+        values[np.isnan(values)] = median - centre
+        values /= spread
     if max(values.max(), -values.min()) > FARTHEST:
         problem = (
             f"lies more than {FARTHEST:g} standard deviations from the training rows. Correct it or leave it empty."

@@ -22,10 +22,10 @@ class TrainingFrame(NamedTuple):
 
 
 def training_frame(frame: pd.DataFrame, allow_missing: bool) -> TrainingFrame:
-    table = frame.reset_index(drop=True)
+    table = _numbered(frame)
     if table.columns.has_duplicates:
         raise ValueError(f"several columns are named {table.columns[table.columns.duplicated()][0]!r}; rename them")
-    interpreter = Interpreter(table.copy(deep=False))
+    interpreter = Interpreter(table)
     undecided = [name for name, cells in table.items() if not _is_declared(cells)]
     features = interpreter.features(dict.fromkeys(undecided), table.index)
     notes = [f"Left out {name!r} ({reason})." for name, reason in interpreter.left_out.items()]
@@ -33,7 +33,9 @@ def training_frame(frame: pd.DataFrame, allow_missing: bool) -> TrainingFrame:
         raise ValueError(f"no column is left to predict from. {' '.join(notes)} The dtype 'category' keeps one.")
     for name in undecided:
         table[name] = features.get(name, pd.Series(None, table.index, "category"))
-    _require_complete(table, [is_numeric_dtype(dtype) for dtype in table.dtypes], allow_missing)
+    for _, cells in table.items():
+        if is_numeric_dtype(cells):
+            _require_complete(cells, allow_missing)
     return TrainingFrame(table, interpreter.units, notes + interpreter.notes)
 
 
@@ -41,14 +43,15 @@ def prediction_frame(
     frame: pd.DataFrame, encoding: Encoding, units: Mapping[str, str], allow_missing: bool
 ) -> pd.DataFrame:
     """Each column means what it did in training, whatever dtype pandas has given it now."""
-    is_from_file = frame.index.name in ("Line", "Row") and frame.index.is_unique  # Errors then name its line.
-    table = frame.copy(deep=False) if is_from_file else frame.reset_index(drop=True)
-    interpreter = Interpreter(table.copy(deep=False))
-    is_number = [known is None for known in encoding.categories]
-    for name, dtype in table.dtypes.loc[is_number].items():
-        if not is_numeric_dtype(dtype):
-            table[name] = interpreter.numbers_in(name, units.get(str(name), ""))
-    _require_complete(table, is_number, allow_missing)
+    table = _numbered(frame)
+    converted, interpreter = {}, Interpreter(table)
+    for (name, cells), known in zip(table.items(), encoding.categories, strict=True):
+        if known is None:
+            if not is_numeric_dtype(cells):
+                converted[name] = interpreter.numbers_in(name, units.get(str(name), ""))
+            _require_complete(converted.get(name, cells), allow_missing)
+    for name, numbers in converted.items():
+        table[name] = numbers
     return table
 
 
@@ -59,17 +62,22 @@ def with_text_names(X: T) -> T:
     return X
 
 
+def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
+    """A copy whose index is what an error should name: the line of a file, or else the position."""
+    is_from_file = frame.index.name in ("Line", "Row") and frame.index.is_unique
+    return frame.copy(deep=False) if is_from_file else frame.reset_index(drop=True)
+
+
 def _is_declared(cells: pd.Series) -> bool:
     if cells.dtype.kind in "iu":
         return not (cells >= LONG_CODE).all()
     return is_numeric_dtype(cells) or infer_dtype(cells) in ("categorical", "bytes", "interval")
 
 
-def _require_complete(table: pd.DataFrame, is_number: list[bool], allow_missing: bool) -> None:
+def _require_complete(numbers: pd.Series, allow_missing: bool) -> None:
     """Name the first infinity, or the first missing number unless those are to be imputed."""
-    for name, column in table.loc[:, is_number].items():
-        values = column.to_numpy(float, na_value=np.nan)
-        bad = np.isinf(values) if allow_missing else ~np.isfinite(values)
-        if bad.any():
-            what = "an infinity" if np.isinf(values[bad][0]) else "a NaN (impute=True fills those in)"
-            raise ValueError(f"column {name!r} holds {what} in row {np.argmax(bad)}")
+    values = numbers.to_numpy(float, na_value=np.nan)
+    bad = np.isinf(values) if allow_missing else ~np.isfinite(values)
+    if bad.any():
+        what = "an infinity" if np.isinf(values[bad][0]) else "a NaN (impute=True fills those in)"
+        raise ValueError(f"column {numbers.name!r} holds {what} in row {np.argmax(bad)}")

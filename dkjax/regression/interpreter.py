@@ -87,7 +87,9 @@ class Interpreter:
             return Kind.CATEGORY, column.labels
         kind, name = kind_of(column, self.most_categories), column.cells.name
         if kind is Kind.NUMBER:
-            return kind, self.numbers(column, f"If it is not numeric, pass --categorical {name!r} or --drop {name!r}.")
+            return kind, self.numbers(
+                column, f"If it is not numeric, pass --categorical {name!r} or --drop {name!r}."
+            )
         return kind, self._one_spelling(column) if kind is Kind.CATEGORY else None
 
     def _decimal_mark(self, column: Column) -> str:

@@ -91,3 +91,10 @@ def test_a_second_run_compiles_nothing(tmp_path, random, monkeypatch):
         (0, True),
         (0, False),
     ]
+
+
+def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path, random, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    np.savez(tmp_path / "a.npz", **{"λ": random.standard_normal((50, 5))})
+    result = dkjax("spectrum", tmp_path / "a.npz")
+    assert (result.returncode, "\\u03bb" in result.stdout) == (0, True)

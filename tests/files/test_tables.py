@@ -41,7 +41,9 @@ def predict(save):
 
 def assert_reads_as_clean(path, **options):
     table = read_training_table(path, "price", ReadOptions(**options))
-    pd.testing.assert_frame_equal(table.features.rename(columns=str.lower).reset_index(drop=True), FEATURES, check_exact=True)
+    pd.testing.assert_frame_equal(
+        table.features.rename(columns=str.lower).reset_index(drop=True), FEATURES, check_exact=True
+    )
     assert table.target.tolist() == PRICES
     assert (table.rows_read, table.rows_dropped, table.left_out) == (3, 0, {})
     rows, _ = read_prediction_table(path, {"size": ""}, ["city"], ReadOptions(**options))

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import dkjax as dk
+from dkjax.commands.predict import predict_table
 from dkjax.files.tables import ReadOptions, read_training_table
 from dkjax.regression import encoding
 from dkjax.regression.encoding import Encoding
@@ -111,6 +112,15 @@ def test_a_saved_model_remembers_its_units(fitted, tmp_path):
     dk.save(fitted, tmp_path / "model")
     with pytest.raises(ValueError, match="'3 lb' is not in the unit of training, 'kg'"):
         dk.load(tmp_path / "model").predict(TABLE.assign(mass="3 lb"))
+
+
+def test_the_command_predicts_in_the_models_units_without_the_columns_left_out(fitted, tmp_path, capfd):
+    dk.save(fitted, tmp_path / "model")
+    (tmp_path / "new.csv").write_text("mass;flag;side\n0,0 kg;TRUE;UP\n1,0 kg;true;up\n")
+    predict_table(tmp_path / "model", tmp_path / "new.csv", ReadOptions(), None)
+    out, err = capfd.readouterr()
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(out)).prediction, fitted.predict(TABLE[:2]), rtol=1e-6)
+    assert err == "dkjax: Read 'mass' as numbers in the unit 'kg'.\n"
 
 
 def test_an_old_model_keeps_categories_that_differ_only_in_case():
