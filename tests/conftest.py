@@ -4,6 +4,16 @@ import jax
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from jaxtyping import install_import_hook
+
+# The numerical code's annotations, array shapes included, are checked at every call.
+CHECKED = """runtime network spectra training theory posterior shrinking models.costs models.layers models.removal
+    regression.bayes regression.choosing regression.conformal regression.encoding regression.folds
+    regression.least_squares regression.linear regression.repeats regression.sizing regression.wide_network"""
+install_import_hook(
+    [f"dkjax.{name}" for name in CHECKED.split()],
+    "beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))",
+)
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
 os.environ["MPLBACKEND"] = "Agg"

@@ -9,10 +9,10 @@ import pytest
 from flax import nnx
 
 import dkjax as dk
-from dkjax.models.adapt import adapt
+from dkjax.models.model import read_model
 from dkjax.posterior import predictive, samplers, sampling
 from dkjax.posterior.density import Architecture, Problem
-from dkjax.shrinking import passes
+from dkjax.shrinking.sensitivities import _pulled_back
 from dkjax.spectra.device_rows import _gather, describe_rows
 from tests import oracles
 
@@ -49,13 +49,10 @@ def streaming(key, x):
     )
 
 
-def flax_slopes():
-    model = nnx.Sequential(nnx.Linear(3, 8, rngs=nnx.Rngs(0)), nnx.gelu, nnx.Linear(8, 2, rngs=nnx.Rngs(1)))
-    model = adapt(model, X[:2], None, None, None)
-    names, used = (model.blocks[0].name,), np.ones(len(X), bool)
-    return lambda key, x: list(
-        passes._slopes(model.run, "kl", names, model.params, model.params, x, used, key, 0, 1.0).values()
-    )
+def flax_gradients():
+    module = nnx.Sequential(nnx.Linear(3, 8, rngs=nnx.Rngs(0)), nnx.gelu, nnx.Linear(8, 2, rngs=nnx.Rngs(1)))
+    model = read_model(module, X)
+    return lambda key, x: _pulled_back(model.structure, tuple(model.readers), model.params, x, x[:, :2])
 
 
 PROGRAMS = {
@@ -66,7 +63,7 @@ PROGRAMS = {
     "nuts": lambda: chains("nuts"),
     "mclmc": lambda: chains("mclmc"),
     "intervals": lambda: intervals,
-    "flax": flax_slopes,
+    "flax": flax_gradients,
 }
 
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from dkjax.regression.regressor import Regressor, TableLike
 from dkjax.shrinking.analyze import Analysis
-from dkjax.shrinking.shrink import Shrunk
+from dkjax.shrinking.result import Shrunk
 from dkjax.spectra.spectrum import Spectrum
 
 

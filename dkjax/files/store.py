@@ -32,7 +32,7 @@ def as_bytes(result: object) -> bytes:
 
 
 def load(path: str | os.PathLike[str], *, like: object = None) -> Any:
-    """Read back what `save` wrote. A shrunk Flax model needs the original module as `like`."""
+    """Read back what `save` wrote. A shrunk model other than a `Network` needs the original's code as `like`."""
     try:
         return tree.build(_stored_result(*read_tensors(Path(path), "dkjax")), like)
     except ValueError as error:

@@ -1,136 +1,166 @@
-"""Finding which units can be removed, from the computation itself.
-
-Walk back from a layer's input through steps that treat each unit on its own, to the parameters that make
-those units. The units stay on the last axis throughout, as Flax lays them out.
-"""
+"""The one way to find what can shrink in a model: groups of units that can be removed one by one."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
-from dkjax.models.protocol import READS_INPUT, Block
-from dkjax.models.tracing import PRODUCTS, Program, Step, Value
+import numpy as np
 
-ELEMENTWISE = frozenset(
-    """abs add and asinh atan atanh cbrt ceil clamp convert_element_type copy cos cosh div eq erf erfc exp exp2
-    expm1 floor ge gt integer_pow is_finite le log log1p logistic lt max min mul name ne neg not or pow round
-    rsqrt select_n sharding_constraint sign sin sinh sqrt square stop_gradient sub tanh""".split()  # noqa: SIM905
-)
-REDUCTIONS = ("reduce_sum", "reduce_max", "reduce_min")
-
-
-class Unshrinkable(Exception):
-    """Carries the reason why a layer's input must stay whole."""
+from dkjax.models.following import POSITIONS, READS_INPUT, Flow, Graph, flows
+from dkjax.models.layers import Layer, without_steps
+from dkjax.models.links import Axis, Indices
+from dkjax.models.program import PRODUCTS, Parameter, Program
 
 
-def find_blocks(program: Program) -> tuple[list[Block], dict[str, str]]:
-    """The blocks that can shrink, and a reason for each other layer."""
-    readers: dict[Value, list[Step | None]] = defaultdict(list)
-    for step in program.steps:
-        for value in step.inputs:
-            readers[value].append(step)
-    for value in program.outputs:
-        readers[value].append(None)
-    needed = set(program.outputs)
-    for step in reversed(program.steps):
-        if needed.intersection(step.outputs):
-            needed.update(step.inputs)
-    blocks, reasons = [], {}
-    for name, layer in program.layers.items():
-        try:
-            if layer.outputs[0] not in needed:
-                raise Unshrinkable("it does not reach the output on which the error is measured")
-            blocks.append(_block(name, layer, readers))
-        except Unshrinkable as reason:
-            reasons[name] = str(reason)
-    return blocks, reasons
+class Ownership(NamedTuple):
+    """An axis of a parameter, and the unit that each index along it belongs to, or -1."""
+
+    parameter: Parameter
+    axis: int
+    units: Indices
 
 
-def _block(name: str, layer: Step, readers: dict[Value, list[Step | None]]) -> Block:
-    weight = _own_weight(layer, readers)
-    values, steps, producers, waiting = [], {layer}, [], [layer.inputs[0]]
-    while waiting:
-        value = waiting.pop()
-        if value in values:
-            continue
-        values.append(value)
-        if value.step is None:
-            if value.param is None:
-                raise Unshrinkable(READS_INPUT if value.from_data else "a constant has its width")
-            producers.append(value.param)
-        elif value.step.name in PRODUCTS:
-            if value.step.inputs[1].param is None:
-                raise Unshrinkable("its input comes from attention, or another product of activations")
-            producers.append(_own_weight(value.step, readers))
+class UnitGroup(NamedTuple):
+    """Units that some layers read. Removing one is the same as setting its part of the `readers` to zero."""
+
+    name: str
+    kind: Literal["unit", "channel", "head"]
+    width: int
+    writers: tuple[Ownership, ...]
+    readers: tuple[Ownership, ...]
+    layers: dict[str, Indices]
+    """For each layer that reads the units, the unit that each of its features belongs to, or -1."""
+    axes: dict[Axis, Indices]
+    """Every axis of the program along which the units lie."""
+
+    @property
+    def unit_size(self) -> int:
+        """The features in one head, or else 1."""
+        return int(np.sum(self.layers[next(iter(self.layers))] == 0)) if self.kind == "head" else 1
+
+    @property
+    def has_constants(self) -> bool:
+        """Whether a constant has an entry for each unit, as the slopes of ALiBi do."""
+        values = [axis.value for axis in self.axes]
+        return any(value.constant is not None or (value.step and value.step.name == "iota") for value in values)
+
+
+Stacks = dict[str, tuple[UnitGroup, ...]]
+"""Groups that have to keep one width: a group on its own, or one for each step of a scan."""
+
+
+def find_groups(program: Program, layers: dict[str, Layer]) -> tuple[Stacks, dict[str, str]]:
+    """What can shrink, and the reason for each layer whose input cannot."""
+    graph, groups, reasons = Graph(program, layers), [], {}
+    owned: dict[Axis, np.ndarray] = {}
+    for layer in layers.values():
+        starts = [Axis(layer.input, number) for number in layer.layout.input_axes]
+        if not graph.uses[layer.step.outputs[0]] and layer.step.outputs[0] not in graph.outputs:
+            reasons[layer.name] = "it does not reach the output on which the error is measured"
+        elif layer.obstacle:
+            reasons[layer.name] = layer.obstacle
+        elif not any(start in owned and owned[start].all() for start in starts):
+            found, reasons[layer.name] = _groups_read_by(layer, starts, graph, owned)
+            groups += found
+            for group in found:
+                owned |= {axis: owned.get(axis, False) | (units >= 0) for axis, units in group.axes.items()}
+    stacks, unequal = _stacked(groups, program)
+    shrinking = {axis.value for stack in stacks.values() for group in stack for axis in group.axes}
+    reasons |= {name: reason for group, reason in unequal for name in group.layers}
+    return stacks, {name: reason for name, reason in reasons.items() if layers[name].input not in shrinking}
+
+
+def _groups_read_by(
+    layer: Layer, starts: list[Axis], graph: Graph, owned: dict[Axis, np.ndarray]
+) -> tuple[list[UnitGroup], str]:
+    reasons = []
+    for start in starts:
+        for flow in flows(graph, start, ~owned.get(start, np.zeros(start.size, bool))):
+            groups = [_group(axes, flow, graph) for axes in _alike(flow)]
+            groups = [group for group in groups if group.writers and group.readers and not _overlaps(group, owned)]
+            if groups:
+                return groups, ""
+            reasons.append(flow.reason or "no parameter makes its inputs one by one")
+    # A wrong reading of a reshape ends at the input or at an image's rows, which says little.
+    telling = [reason for reason in reasons if reason not in (READS_INPUT, POSITIONS)]
+    return [], [*telling, *reasons[::-1], "it sums over no inputs"][0]
+
+
+def _alike(flow: Flow) -> Iterator[dict[Axis, Indices]]:
+    """Sets of free units that lie on the same axes equally often. A concatenation has one for each part."""
+    size, free = len(flow.unit_of), np.unique(flow.unit_of[flow.free])
+    if len(free) < 2:
+        return
+    units = {axis: np.append(flow.unit_of, size)[labels] for axis, labels in flow.labels.items()}
+    counts = np.array([np.bincount(found, minlength=size + 1)[free] for found in units.values()])
+    alike = defaultdict(list)
+    for unit, column in zip(free, counts.T, strict=True):
+        alike[column.tobytes()].append(unit)
+    for members in alike.values():
+        if len(members) > 1:
+            number = np.full(size + 1, -1)
+            number[members] = range(len(members))
+            yield {axis: number[found] for axis, found in units.items() if number[found].max() >= 0}
+
+
+def _group(axes: dict[Axis, Indices], flow: Flow, graph: Graph) -> UnitGroup:
+    writers, readers, layers = [], [], {}
+    for axis, units in axes.items():
+        if axis.value.parameter:
+            (readers if axis in flow.reading else writers).append(
+                Ownership(axis.value.parameter, axis.number, units)
+            )
+    for layer in graph.layers.values():
+        for place, number in enumerate(layer.feature_axes):
+            if (axis := Axis(layer.weight, number)) in axes and axis in flow.reading:
+                shape = [layer.weight.shape[other] for other in layer.feature_axes]
+                layers[layer.name] = axes[axis][
+                    np.indices(shape, sparse=True)[place] + np.zeros(shape, int)
+                ].ravel()
+    products = {step for axis in axes for step in graph.uses[axis.value] if step.name in PRODUCTS}
+    if any(all(value.from_data for value in step.inputs) for step in products):
+        kind = "head"
+    else:
+        steps = [*products, *(axis.value.step for axis in axes if axis.value.step)]
+        kind = "channel" if any(step.name == "conv_general_dilated" for step in steps) else "unit"
+    width = int(next(iter(axes.values())).max()) + 1
+    return UnitGroup(next(iter(layers), ""), kind, width, tuple(writers), tuple(readers), layers, axes)
+
+
+def _overlaps(group: UnitGroup, owned: dict[Axis, np.ndarray]) -> bool:
+    return any(np.any(owned[axis] & (units >= 0)) for axis, units in group.axes.items() if axis in owned)
+
+
+def _stacked(groups: list[UnitGroup], program: Program) -> tuple[Stacks, list[tuple[UnitGroup, str]]]:
+    """Join the groups that own the same part of a stacked parameter. All its steps shrink, or none does."""
+    slices = defaultdict(set)
+    for value in program.inputs:
+        if value.parameter:
+            slices[value.parameter.name, len(value.parameter.index)].add(value.parameter.index)
+    stack_of, covered, first_owner = list(range(len(groups))), defaultdict(set), {}
+    for number, group in enumerate(groups):
+        for part, index in _stacked_parts(group):
+            covered[part].add(index)
+            low, high = sorted((stack_of[number], stack_of[first_owner.setdefault(part, number)]))
+            stack_of = [low if stack == high else stack for stack in stack_of]
+    stacks, unequal = {}, []
+    for leader in dict.fromkeys(stack_of):
+        members = [group for group, stack in zip(groups, stack_of, strict=True) if stack == leader]
+        parts = [(part, index) for group in members for part, index in _stacked_parts(group)]
+        if any(covered[part] != slices[part[0], len(index)] for part, index in parts):
+            unequal += [(group, "the steps of its scan keep one width, and one cannot shrink") for group in members]
+        elif len(members) > 1 and members[0].has_constants:
+            unequal += [(group, "the steps of its scan share a constant for each unit") for group in members]
         else:
-            steps.add(value.step)
-            waiting += _unit_inputs(value.step)
-    outsiders = [reader for value in values for reader in readers[value] if reader not in steps]
-    if any(reader is not None and reader.name in REDUCTIONS for reader in outsiders):
-        raise Unshrinkable("its units are normalised together, as by LayerNorm or softmax")
-    if outsiders:
-        raise Unshrinkable("its units are also read elsewhere, as in a residual stream")
-    width = min(value.shape[-1] for value in values)
-    if not producers or any(value.shape[-1] % width for value in values):
-        raise Unshrinkable("its units are cut into uneven parts")
-    return Block(name, width, weight, _bias(layer, readers), tuple(dict.fromkeys(producers)))
+            name = base = without_steps(members[0].name)
+            while name in stacks:  # one layer reads a concatenation of several groups
+                name = f"{base}:{1 + sum(other.partition(':')[0] == base for other in stacks)}"
+            labels = [name] if len(members) == 1 else [f"{name}[{step}]" for step in range(len(members))]
+            stacks[name] = tuple(group._replace(name=label) for group, label in zip(members, labels, strict=True))
+    return stacks, unequal
 
 
-def _own_weight(layer: Step, readers: dict[Value, list[Step | None]]) -> str:
-    """The parameter of a layer that has the usual (..., in, out) layout and shares it with nothing."""
-    (x, weight), settings = layer.inputs, layer.equation.params
-    while weight.step and weight.step.name == "convert_element_type" and len(readers[weight]) == 1:
-        weight = weight.step.inputs[0]
-    if weight.step or weight.param is None or len(readers[weight]) > 1:
-        raise Unshrinkable("its weight, or the one before it, is tied, shared or reshaped")
-    rank, numbers = len(weight.shape), settings["dimension_numbers"]
-    if layer.name == "dot_general":
-        plain = rank == 2 and tuple(map(tuple, numbers[0])) == ((len(x.shape) - 1,), (0,)) and not numbers[1][0]
-    else:
-        layout = numbers.lhs_spec[1], numbers.out_spec[1], *numbers.rhs_spec[:2]
-        plain = layout == (rank - 1, rank - 1, rank - 1, rank - 2) and settings["feature_group_count"] == 1
-    if not plain:
-        raise Unshrinkable("it, or the layer before it, is an attention projection or a grouped convolution")
-    return weight.param
-
-
-def _unit_inputs(step: Step) -> list[Value]:
-    """The inputs of a step that carry the units, if the step keeps the units apart."""
-    settings, first = step.equation.params, step.inputs[0] if step.inputs else Value(())
-    width, last = step.outputs[0].shape[-1], len(first.shape) - 1
-    if step.name in ELEMENTWISE:
-        return [value for value in step.inputs if value.shape[-1:] == (width,)]
-    if step.name == "broadcast_in_dim":
-        on_last = tuple(settings["broadcast_dimensions"][-1:]) == (len(step.outputs[0].shape) - 1,)
-        return [first] if on_last and first.shape[-1] == width else []
-    if step.name == "concatenate":
-        raise Unshrinkable("its input is a concatenation")
-    if step.name in REDUCTIONS:
-        apart = last not in settings["axes"]
-    elif step.name.startswith("reduce_window_"):
-        apart = settings["window_dimensions"][-1] == 1 and first.shape[-1] == width
-    elif step.name == "reshape":  # flattening positions into the last axis repeats the units
-        apart = last >= 0 and width % first.shape[-1] == 0
-    elif step.name == "slice":  # a gated block may hold both halves in one matrix
-        apart = settings["start_indices"][-1] % width == 0 and (settings["strides"] or (1,))[-1] == 1
-    elif step.name == "split":
-        apart = settings["axis"] != last or set(settings["sizes"]) == {width}
-    elif step.name == "transpose":
-        apart = settings["permutation"][-1] == last
-    else:
-        apart = step.name in ("pad", "squeeze") and first.shape[-1:] == (width,)
-    if not apart:
-        kind = "attention's heads" if step.name in ("reshape", "transpose") else f"the operation {step.name}"
-        raise Unshrinkable(f"its input comes through {kind}")
-    return [first]
-
-
-def _bias(layer: Step, readers: dict[Value, list[Step | None]]) -> str | None:
-    """The vector that is added to the layer's product and used nowhere else, if there is one."""
-    step, *others = readers[layer.outputs[0]] or [None]
-    if others or step is None or step.name != "add":
-        return None
-    value = step.inputs[step.inputs[0] is layer.outputs[0]]
-    shaping = ("reshape", "broadcast_in_dim", "convert_element_type")
-    while value.step and value.step.name in shaping and len(readers[value]) == 1:
-        value = value.step.inputs[0]
-    own = value.step is None and len(readers[value]) == 1 and value.shape == layer.outputs[0].shape[-1:]
-    return value.param if own else None
+def _stacked_parts(group: UnitGroup) -> Iterator[tuple[tuple[str, int, bytes], tuple[int, ...]]]:
+    for parameter, axis, units in (*group.writers, *group.readers):
+        if parameter.index:
+            yield (parameter.name, axis, units.tobytes()), parameter.index

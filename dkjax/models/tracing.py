@@ -1,169 +1,171 @@
-"""Reading a model's layers from its jaxpr, so that the model needs no edits and no hooks.
+"""Reading a function's jaxpr into a `Program`."""
 
-A layer is a matrix product or a convolution between the data and a parameter.
-"""
-
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Literal, jaxprs_in_params
-from jaxtyping import Array
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
+from jaxtyping import Array, PyTree
 
-from dkjax.models.protocol import Params, Trace, by_example
+from dkjax.models.program import PRODUCTS, Operands, Parameter, Program, ScanOperands, Settings, Step, Value
 
-PRODUCTS = ("dot_general", "conv_general_dilated")
-CALLS = ("jit", "pjit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call")
-VIEWS = ("convert_element_type", "transpose", "reshape", "sharding_constraint", "copy")
-
-
-@dataclass(eq=False)
-class Value:
-    """An array in the traced program."""
-
-    shape: tuple[int, ...]
-    step: "Step | None" = None
-    param: str | None = None
-    """The parameter that this is, or is a view of."""
-    from_data: bool = False
-    known: Any = None
-    """A constant's value."""
+Shapes = dict[str, jax.ShapeDtypeStruct]
+CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
+_PLAIN_CALLS = ("jit", "pjit", "closed_call")
+_CALLS = (*_PLAIN_CALLS, *CUSTOM_DERIVATIVES, "remat2", "checkpoint")
+_COPIES = ("sharding_constraint", "reshard", "mesh_cast", "device_put", "copy", "name", "convert_element_type")
+_HALF_PRECISION = (jnp.bfloat16, jnp.float16)
 
 
-@dataclass(eq=False)
-class Step:
-    equation: Any
-    inputs: list[Value]
-    outputs: list[Value]
-
-    @property
-    def name(self) -> str:
-        return self.equation.primitive.name
+def shape_of(array: Array | np.ndarray, shape: tuple[int, ...] | None = None) -> jax.ShapeDtypeStruct:
+    """An array's type, or that type at another shape. Explicit sharding is a part of the type."""
+    kind = jax.typeof(array)
+    sharding = kind.sharding if any(kind.sharding.spec) else None
+    return jax.ShapeDtypeStruct(kind.shape if shape is None else shape, kind.dtype, sharding=sharding)
 
 
-class Program(NamedTuple):
-    """A jaxpr with its calls inlined."""
+def trace(
+    function: Callable[[Any, PyTree], PyTree], params: Shapes, batch: PyTree, *, plain: bool, unroll: bool = False
+) -> tuple[Program, PyTree]:
+    """The program of `function(params, batch)`, and its output's shapes. Inputs are the parameters, then the batch.
 
-    inputs: list[Value]
-    steps: list[Step]
-    outputs: list[Value]
-    layers: dict[str, Step]
+    Args:
+        plain: compute on one device and in full float32, whatever the function asks for. Half precision would
+            hide small eigenvalues, and overflow in gradients.
+        unroll: write out every scan over stacked layers, so that each layer is a step with weights of its own.
+    """
+    closed, output = jax.make_jaxpr(function, return_shape=True)(params, batch)
+    reader = _Reader(plain, unroll)
+    inputs = [reader.value(params[name], parameter=Parameter(name)) for name in sorted(params)]
+    inputs += [reader.value(array, from_data=True) for array in jax.tree.leaves(batch)]
+    outputs = reader.inline(closed, inputs)
+    return Program(inputs + reader.slices, reader.steps, outputs), output
 
 
-def trace(apply: Callable[..., Any], params: Params, batch: Any, *, inline_all: bool) -> Program:
-    """Unless `inline_all`, a call that holds no layer stays whole, and so keeps any custom derivative."""
-    closed = jax.make_jaxpr(apply)(params, batch)
-    inputs = [Value(params[name].shape, param=name) for name in sorted(params)]
-    inputs += [Value(leaf.shape, from_data=True) for leaf in jax.tree.leaves(batch)]
-    steps: list[Step] = []
+class _Reader:
+    """Collects the steps of one jaxpr."""
 
-    def inline(closed: Any, arguments: list[Value]) -> list[Value]:
+    def __init__(self, plain: bool, unroll: bool) -> None:
+        self.plain, self.unroll = plain, unroll
+        self.steps: list[Step] = []
+        self.slices: list[Value] = []
+
+    def value(self, kind: Any, **origin: Any) -> Value:
+        return Value(tuple(kind.shape), self._dtype(kind.dtype), **origin)
+
+    def inline(self, closed: Any, arguments: Sequence[Value]) -> list[Value]:
         jaxpr = getattr(closed, "jaxpr", closed)
-        constants = [Value(jnp.shape(value), known=value) for value in getattr(closed, "consts", ())]
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], constants + arguments, strict=True))
+        constants = [self._constant(array) for array in getattr(closed, "consts", ())]
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
         def read(atom: Any) -> Value:
-            return Value(jnp.shape(atom.val), known=atom.val) if isinstance(atom, Literal) else values[atom]
+            return self._constant(atom.val, atom.aval) if isinstance(atom, Literal) else values[atom]
 
         for equation in jaxpr.eqns:
-            step = Step(equation, [read(atom) for atom in equation.invars], [])
-            if step.name in CALLS and (inline_all or has_product(equation)):
-                step.outputs = inline(equation.params.get("jaxpr") or equation.params["call_jaxpr"], step.inputs)
-            else:
-                param = step.inputs[0].param if step.name in VIEWS else None
-                from_data = any(value.from_data for value in step.inputs)
-                step.outputs = [
-                    Value(getattr(var.aval, "shape", ()), step, param, from_data) for var in equation.outvars
-                ]
-                steps.append(step)
-            values.update(zip(equation.outvars, step.outputs, strict=True))
+            results = self._equation(equation, [read(atom) for atom in equation.invars])
+            values.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
-    outputs = inline(closed, inputs)
-    return Program(inputs, steps, outputs, _name_layers(steps))
+    def _equation(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
+        name, inner = equation.primitive.name, _inner_jaxprs(equation)
+        kinds: list[Any] = [var.aval for var in equation.outvars]
+        if name in _CALLS and (name in _PLAIN_CALLS or self._must_open(equation)):
+            return self.inline(inner[0], inputs)
+        if name == "scan" and self.unroll and _has_product(equation):
+            where = ScanOperands.of(inputs, kinds, self._body(inner[0]))
+            if any(len(value.shape) > 2 and not value.from_data for value in inputs[where.stacked]):
+                return self._unrolled(equation, inputs, where)
+        same_types = [value.dtype for value in inputs] == [self._dtype(kind.dtype) for kind in kinds]
+        if self.plain and same_types and name in _COPIES:
+            return inputs
+        step = Step(name, self._binder(equation), self._settings(equation), inputs)
+        step.bodies = tuple(map(self._body, inner))
+        return self._add(step, kinds)
+
+    def _add(self, step: Step, kinds: Sequence[Any]) -> list[Value]:
+        from_data = any(value.from_data for value in step.inputs)
+        step.outputs = [self.value(kind, step=step, from_data=from_data) for kind in kinds]
+        self.steps.append(step)
+        return step.outputs
+
+    def _body(self, closed: Any) -> Program:
+        reader = _Reader(self.plain, unroll=False)
+        inputs = [reader.value(var.aval) for var in getattr(closed, "jaxpr", closed).invars]
+        outputs = reader.inline(closed, inputs)
+        return Program(inputs, reader.steps, outputs).pruned()
+
+    def _unrolled(self, equation: JaxprEqn, inputs: list[Value], where: ScanOperands) -> list[Value]:
+        carry, results = inputs[where.carry], {}
+        indices = range(equation.params["length"])
+        for index in reversed(indices) if equation.params["reverse"] else indices:
+            slices = [self._slice(value, index) for value in inputs[where.stacked]]
+            outputs = self.inline(equation.params["jaxpr"], [*inputs[where.constants], *carry, *slices])
+            carry, results[index] = outputs[: where.carried], outputs[where.carried :]
+        for place, var in enumerate(equation.outvars[where.carried :]):
+            parts = [results[index][place] for index in indices]
+            carry += self._add(Step("stack", lambda arrays, _: [jnp.stack(arrays)], {"axis": 0}, parts), [var.aval])
+        return carry
+
+    def _slice(self, value: Value, index: int) -> Value:
+        part = Value(value.shape[1:], value.dtype)
+        if value.parameter is None:
+            step = Step("index", lambda arrays, settings: [arrays[0][settings["index"]]], {"index": index}, [value])
+            return self._add(step, [part])[0]
+        part.parameter = Parameter(value.parameter.name, (*value.parameter.index, index))
+        # Two scans over one array have to meet in one value, to be seen as sharing it.
+        if earlier := [other for other in self.slices if other.parameter == part.parameter]:
+            return earlier[0]
+        self.slices.append(part)
+        return part
+
+    def _must_open(self, equation: JaxprEqn) -> bool:
+        """Other calls stay whole, and so keep their custom derivative or their rematerialisation."""
+        kinds: list[Any] = [var.aval for var in (*equation.invars, *equation.outvars)]
+        changes_type = any(kind.dtype in _HALF_PRECISION or not kind.sharding.mesh.empty for kind in kinds)
+        return (self.plain and changes_type) or (self.unroll and _has_product(equation))
+
+    def _dtype(self, dtype: Any) -> Any:
+        return np.dtype(np.float32) if self.plain and dtype in _HALF_PRECISION else dtype
+
+    def _constant(self, array: Any, kind: Any = None) -> Value:
+        kind = kind or jax.typeof(array)
+        dtype = self._dtype(kind.dtype)
+        return self.value(kind, constant=array if dtype == kind.dtype else np.asarray(array, dtype))
+
+    def _settings(self, equation: JaxprEqn) -> Settings:
+        settings = dict(equation.params)
+        if self.plain:
+            for key in settings.keys() & {"dtype", "new_dtype", "preferred_element_type"}:
+                settings[key] = settings[key] if settings[key] is None else self._dtype(settings[key])
+            settings |= dict.fromkeys(settings.keys() & {"sharding", "out_sharding"})
+            if equation.primitive.name in PRODUCTS:
+                settings["precision"] = (jax.lax.Precision.HIGHEST,) * 2
+        return settings
+
+    def _binder(self, equation: JaxprEqn) -> Callable[[Operands, Settings], Operands]:
+        primitive, kinds = equation.primitive, [var.aval for var in equation.invars]
+
+        def bind(arrays: Operands, settings: Settings) -> Operands:
+            results = primitive.bind(*arrays, **primitive.get_bind_params(settings))
+            return results if primitive.multiple_results else [results]
+
+        def bind_at_own_precision(arrays: Operands, settings: Settings) -> Operands:
+            arrays = [jnp.asarray(array, kind.dtype) for array, kind in zip(arrays, kinds, strict=True)]  # pyright: ignore
+            return [result.astype(self._dtype(result.dtype)) for result in bind(arrays, settings)]
+
+        # A jaxpr that is not opened, such as a `while` loop's, has its types written into it.
+        return bind_at_own_precision if self.plain and any(jaxprs_in_params(equation.params)) else bind
 
 
-def has_product(equation: Any) -> bool:
+def _inner_jaxprs(equation: JaxprEqn) -> list[Any]:
+    name, settings = equation.primitive.name, equation.params
+    if name == "cond":
+        return list(settings["branches"])
+    return [settings.get("jaxpr") or settings["call_jaxpr"]] if name in (*_CALLS, "scan") else []
+
+
+def _has_product(equation: JaxprEqn) -> bool:
     inner = (inner for jaxpr in jaxprs_in_params(equation.params) for inner in jaxpr.eqns)
-    return equation.primitive.name in PRODUCTS or any(map(has_product, inner))
-
-
-def layer_name(param: str) -> str:
-    return param.removeprefix("params.").removesuffix(".kernel")
-
-
-def _name_layers(steps: list[Step]) -> dict[str, Step]:
-    layers: dict[str, Step] = {}
-    for step in steps:
-        if step.name in PRODUCTS and step.inputs[0].from_data and (param := step.inputs[1].param):
-            calls = sum(other.inputs[1].param == param for other in layers.values())
-            layers[layer_name(param) + (f"#{calls + 1}" if calls else "")] = step
-    return layers
-
-
-@dataclass(frozen=True)
-class TracedRunner:
-    """Runs `apply(params, batch)` one equation at a time, tapping the layers on the way."""
-
-    apply: Callable[..., Any]
-    biases: tuple[tuple[str, str], ...] = ()
-    """The bias that follows a layer's product, by layer."""
-
-    def __call__(self, params: Params, batch: Any, nudges: Mapping[str, Array]) -> Trace:
-        with jax.default_matmul_precision("highest"):  # TF32's rounding would show in small eigenvalues and errors
-            program, biases = trace(self.apply, params, batch, inline_all=False), dict(self.biases)
-        arrays = dict(zip(program.inputs, jax.tree.leaves((params, batch)), strict=True))
-        names = {step: name for name, step in program.layers.items()}
-        examples, taps = len(jax.tree.leaves(batch)[0]), ({}, {}, {})
-
-        for step in program.steps:
-            primitive, operands = (
-                step.equation.primitive,
-                [arrays.get(value, value.known) for value in step.inputs],
-            )
-            results = primitive.bind(*operands, **primitive.get_bind_params(step.equation.params))
-            if name := names.get(step):
-                if name in nudges:
-                    results = results + nudges[name].reshape(results.shape)
-                bias = jnp.broadcast_to(params[biases[name]], results.shape) if name in biases else 0
-                for tap, array in zip(taps, (*_read(step, operands[0]), results + bias), strict=True):
-                    tap[name] = by_example(array, examples)
-            arrays.update(zip(step.outputs, results if primitive.multiple_results else [results], strict=True))
-        first = program.outputs[0]
-        skips = {name: _skip(program, layer) for name, layer in program.layers.items()}
-        streams = {name: by_example(arrays[skip], examples) for name, skip in skips.items() if skip}
-        return Trace(arrays.get(first, first.known), *taps, streams)
-
-
-def _skip(program: Program, layer: Step) -> Value | None:
-    """The activations that are added to a layer's product, after any bias."""
-    value = layer.outputs[0]
-    while (
-        len(readers := [step for step in program.steps if value in step.inputs]) == 1 and readers[0].name == "add"
-    ):
-        other = readers[0].inputs[readers[0].inputs[0] is value]
-        if other.from_data:
-            return other if other.shape == layer.outputs[0].shape else None
-        value = readers[0].outputs[0]
-    return None
-
-
-def _read(step: Step, x: Array) -> tuple[Array, Array]:
-    """A layer's input with its units last, and the features that its flattened weight multiplies."""
-    settings = step.equation.params
-    if step.name == "dot_general":
-        (contracted, _), _ = settings["dimension_numbers"]
-        rows = jnp.moveaxis(x, contracted, range(x.ndim - len(contracted), x.ndim))
-        rows = rows.reshape(*rows.shape[: x.ndim - len(contracted)], -1)
-        return rows, rows
-    numbers = settings["dimension_numbers"]
-    window = [step.inputs[1].shape[axis] for axis in numbers.rhs_spec[2:]]
-    geometry = {key: settings[key] for key in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")}
-    patches = jax.lax.conv_general_dilated_patches(
-        x, window, dimension_numbers=numbers, precision=jax.lax.Precision.HIGHEST, **geometry
-    )
-    rows, patches = jnp.moveaxis(x, numbers.lhs_spec[1], -1), jnp.moveaxis(patches, numbers.out_spec[1], -1)
-    # Patches come channel by channel; a kernel goes tap by tap.
-    return rows, patches.reshape(*patches.shape[:-1], rows.shape[-1], -1).mT.reshape(patches.shape)
+    return equation.primitive.name in PRODUCTS or any(map(_has_product, inner))

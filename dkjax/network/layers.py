@@ -98,19 +98,17 @@ class Pass(NamedTuple):
     outputs: tuple[Array, ...]
 
 
-def run(network: Network, x: Real[ArrayLike, "..."], perturbations: Sequence[Array | None] = ()) -> Pass:
-    """The forward pass. `perturbations` are added to the layers' outputs, to give the gradients at those."""
+def run(network: Network, x: Real[ArrayLike, "..."]) -> Pass:
+    """The forward pass."""
     a = jnp.asarray(x)
     if a.ndim == 0 or a.shape[-1] != network.sizes[0]:
         raise ValueError(f"the network takes rows of {network.sizes[0]} inputs, but x has shape {a.shape}")
     inputs, outputs = [], []
-    for index, (weight, bias) in enumerate(network.layers):
+    for weight, bias in network.layers:
         # With the weight first, a `vmap` over single rows keeps those along the last axis.
         left, right = (weight.T, a) if a.ndim == 1 else (a, weight)
         z = jnp.matmul(left, right, precision="highest")
         z = z + jnp.broadcast_to(bias, z.shape)
-        if perturbations and (perturbation := perturbations[index]) is not None:
-            z = z + perturbation
         inputs.append(a)
         outputs.append(z)
         a = ACTIVATIONS[network.activation](z)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from dkjax.models.plain import resized
 from dkjax.network.ball import Radii
 from dkjax.network.layers import Network
 from dkjax.network.rescaling import balanced
+from dkjax.network.resizing import resized
 from dkjax.regression.folds import Fold, Inputs
 from dkjax.runtime.threads import side_by_side, unless_stopped
 from dkjax.shrinking.analyze import Analysis, analyze

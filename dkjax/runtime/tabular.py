@@ -30,11 +30,3 @@ class Tabular:
     def _repr_html_(self) -> str:
         table = self.table().to_html(index=False, float_format="{:.4g}".format, na_rep="-")
         return table + "".join(f"<p>{escape(remark)}</p>" for remark in self.remarks())
-
-
-def by_reason(left_whole: dict[str, str]) -> list[str]:
-    """One sentence for each reason why layers cannot shrink."""
-    return [
-        f"Left whole ({reason}): {', '.join(name for name, own in left_whole.items() if own == reason)}."
-        for reason in dict.fromkeys(left_whole.values())
-    ]

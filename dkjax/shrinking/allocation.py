@@ -1,32 +1,80 @@
-"""Sharing a number of units out between layers."""
+"""Sharing a budget out between layers, at one price for units, heads and channels."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
+from jaxtyping import Float
+from scipy.optimize import isotonic_regression
+
+from dkjax.models.costs import Cost, Widths
 
 
-def share_units(costs: Mapping[str, np.ndarray], total: int, multiple_of: int = 1) -> dict[str, int]:
-    """Widths that add up to at most `total`, each next unit going to the layer where it saves most.
+def allowed_widths(full: int, multiple_of: int, fast: bool) -> np.ndarray:
+    """The widths to choose from. Products run fast at widths that fill whole vector registers and tiles."""
+    widths = np.arange(1, full + 1)
+    alignment = np.select([widths > 512, widths > 128, widths > 16], [32, 16, 8], 1) if fast else 1
+    return widths[(widths % np.lcm(alignment, multiple_of) == 0) | (widths == full)]
 
-    `costs[name][k]` is what a layer's (k + 1)-th unit saves. Every layer gets at least `multiple_of` units.
 
-    >>> share_units({"a": np.array([9.0, 5.0, 4.0]), "b": np.array([8.0, 1.0, 0.0])}, 4)
-    {'a': 3, 'b': 1}
+class Allocation:
+    """Widths that lose least for what they cost.
+
+    Args:
+        losses: for each stack of groups, the loss at each width from 0 to its full one.
+        multiples: what each one's width must be a multiple of.
     """
-    widths = {name: min(multiple_of, len(saved)) for name, saved in costs.items()}
-    offers = []
-    for name, saved in costs.items():
-        starts = np.arange(0, len(saved), multiple_of)
-        sizes = np.diff(starts, append=len(saved))
-        # A unit is worth at least as much as any later one, which cannot be had without it.
-        worth = np.maximum.accumulate((np.add.reduceat(saved, starts) / sizes)[::-1])[::-1]
-        offers += [
-            (-value, start, name, int(size)) for value, start, size in zip(worth, starts, sizes, strict=True)
-        ][1:]
-    spare = total - sum(widths.values())
-    for *_, name, size in sorted(offers):
-        if size > spare:
-            break
-        widths[name] += size
-        spare -= size
-    return widths
+
+    def __init__(self, losses: Sequence[Float[np.ndarray, " _"]], multiples: Sequence[int], cost: Cost) -> None:
+        self.losses, self.multiples, self.cost = losses, multiples, cost
+
+    @cached_property
+    def path(self) -> list[Widths]:
+        """From the narrowest widths to the full ones. Each step down loses least for what it saves."""
+        allowed = self._allowed(fast=True)
+        worths = list(map(_worths, self.losses, allowed))
+        levels = np.array([len(widths) - 1 for widths in allowed])
+        widths, worth = self.cost.full.copy(), np.array([own[-1] for own in worths])
+        path = [widths.copy()]
+        while levels.any():
+            prices = worth / np.maximum(self.cost.marginal(widths), 1e-9)
+            stack = int(np.argmin(np.where(levels > 0, prices, np.inf)))
+            levels[stack] -= 1
+            widths[stack], worth[stack] = allowed[stack][levels[stack]], worths[stack][levels[stack]]
+            path.append(widths.copy())
+        return path[::-1]
+
+    def within(self, budget: float, slack: float) -> Widths:
+        """The best widths that cost at most `budget`. They are fast ones, unless those leave over `slack` of it."""
+        widths = next((widths for widths in self.path[::-1] if self.cost(widths) <= budget), self.path[0])
+        widths = self._filled(widths, budget, fast=True)
+        return widths if self.cost(widths) >= (1 - slack) * budget else self._filled(widths, budget, fast=False)
+
+    def loss(self, widths: Widths) -> float:
+        return float(sum(own[width] for own, width in zip(self.losses, widths, strict=True)))
+
+    def _filled(self, widths: Widths, budget: float, fast: bool) -> Widths:
+        allowed = self._allowed(fast)
+        while True:
+            offers, spent = [], self.cost(widths)
+            for stack in np.flatnonzero(widths < self.cost.full).tolist():
+                wider = widths.copy()
+                wider[stack] = allowed[stack][allowed[stack] > widths[stack]][0]
+                if (cost := self.cost(wider)) <= budget:
+                    saved = self.losses[stack][widths[stack]] - self.losses[stack][wider[stack]]
+                    offers.append((saved / max(cost - spent, 1), wider))
+            if not offers:
+                return widths
+            widths = max(offers, key=lambda offer: offer[0])[1]
+
+    def _allowed(self, fast: bool) -> list[np.ndarray]:
+        return [
+            allowed_widths(int(full), own, fast) for full, own in zip(self.cost.full, self.multiples, strict=True)
+        ]
+
+
+def _worths(losses: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """For each width, the loss that a unit of the step up to it saves, along the convex hull of the losses."""
+    sizes = np.diff(widths)
+    worths = -np.diff(losses[widths]) / sizes
+    return np.append(np.inf, isotonic_regression(worths, weights=sizes, increasing=False).x if len(sizes) else [])

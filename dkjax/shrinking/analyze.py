@@ -3,22 +3,23 @@
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
-from dkjax.models.adapt import LayerFilter, adapt
-from dkjax.models.plain import from_network
-from dkjax.models.protocol import READS_INPUT, Params, Runner
-from dkjax.models.traced import Call
+from dkjax.models.adapters.common import Call
+from dkjax.models.following import READS_INPUT
+from dkjax.models.layers import Layer
+from dkjax.models.model import LayerFilter, read_model
+from dkjax.models.program import Params
+from dkjax.models.structure import Structure
 from dkjax.network.layers import Network
 from dkjax.network.rescaling import canonical_scales
 from dkjax.runtime.progress import Progress, silent
-from dkjax.runtime.tabular import Tabular, by_reason
-from dkjax.shrinking.passes import footprint
-from dkjax.shrinking.rows import Mask, masked_batches, spread, stream_rows
+from dkjax.runtime.tabular import Tabular
+from dkjax.shrinking.result import left_whole_remarks
+from dkjax.shrinking.rows import Mask, Rows, masked_batches, spread, stream_rows
 from dkjax.spectra.moments import CHUNK_ROWS
 from dkjax.spectra.spectrum import DofRange, Spectrum
 from dkjax.spectra.stream import SpectrumStream
@@ -35,6 +36,8 @@ class Analysis(Tabular):
     """Where the table reads `N`, relative to each layer's trace."""
     left_whole: dict[str, str] = field(default_factory=dict)
     """The layers that `shrink` cannot narrow, each with its reason."""
+    left_whole_shares: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """Those layers' shares of the model's parameters and multiply-adds."""
 
     def dof(self, lam: float | None = None) -> dict[str, DofRange]:
         """Each layer's `N`, at `lam` times its trace."""
@@ -47,11 +50,11 @@ class Analysis(Tabular):
 
     @property
     def full(self) -> list[str]:
-        """The layers whose `N` nearly fills their width. The paper's advice is to train those wider."""
+        """The layers whose `N` nearly fills their width."""
         hidden = {name: dof for name, dof in self._dofs.items() if self.left_whole.get(name) != READS_INPUT}
         return [name for name, dof in hidden.items() if dof.estimate >= FULL * self.layers[name].width]
 
-    def columns(self) -> dict[str, Any]:
+    def columns(self) -> dict[str, list]:
         dofs = self._dofs.values()
         return {
             "layer": list(self.layers),
@@ -64,17 +67,17 @@ class Analysis(Tabular):
     def remarks(self) -> list[str]:
         return [
             f"N is an estimate at lam = {self.lam:g} x trace. It is not a width: shrink measures that.",
-            *(f"{name}: N nearly fills the layer, so a wider one may fit better." for name in self.full),
+            *(f"{name}: N nearly fills the layer, so few of its units repeat others." for name in self.full),
             *(f"{name}: {dof.doubt}." for name, dof in self._dofs.items() if dof.doubt),
-            *by_reason(self.left_whole),
+            *left_whole_remarks(self.left_whole, self.left_whole_shares),
         ]
 
 
 def analyze(
-    model: Any,
-    data: Any,
+    model: object,
+    data: object,
     *,
-    variables: Any = None,
+    variables: PyTree = None,
     call: Call | None = None,
     layers: LayerFilter = None,
     mask: Mask = None,
@@ -86,9 +89,10 @@ def analyze(
     A `Network`'s units are first put on the canonical scale, so that rescaling them changes nothing.
 
     Args:
-        model: a `Network`, a Flax NNX module, or a Linen module with its `variables`.
+        model: a `Network`; a Flax NNX or Equinox module; or, with its `variables`, a Linen module or a
+            function `apply(variables, batch)`.
         data: one batch or an iterable of them, which is read once. A batch is an array, a tuple of the
-            model's positional arguments or a dict of its keyword arguments.
+            module's positional arguments or a dict of its keyword arguments.
         call: how to call the model on a batch, as in `lambda model, batch: model(batch["x"], train=False)`.
         layers: which layers to take: a pattern such as "*.mlp.*", several, or a function of the name.
         mask: true for the rows (or positions) to use: an array, or a function from a batch to one.
@@ -98,26 +102,33 @@ def analyze(
         raise ValueError(f"lam must be positive, not {lam}")
     parts = stream_rows(data, mask)
     first = next(parts)
-    adapted = adapt(model, first.first(2).inputs, variables, call, layers)
-    size = footprint(adapted, first).batch_size(most=CHUNK_ROWS)
-    params = jax.device_put(adapted.params)
+    read = read_model(model, first.inputs, variables, call, layers)
+    size, params = read.batch_size(most=CHUNK_ROWS), jax.device_put(read.host_params)
     # The canonical scale of one layer depends on all the later ones.
-    names = from_network(model).layers if isinstance(model, Network) else adapted.layers
+    names = tuple(read.structure.layers)[1:] if isinstance(model, Network) else tuple(read.layers)
     streams = {name: SpectrumStream(f"layer {name}") for name in names}
     for index, (rows, real) in enumerate(masked_batches(chain([first], parts), size)):
         progress("measuring spectra", min(index * size / first.examples, 1))
-        for name, (values, counted) in _read(adapted.run, names, params, *rows).items():
+        for name, (values, counted) in _layer_inputs(read.structure, names, params, rows).items():
             streams[name].add(values, counted, padding=size - real)
     spectra = {name: streams.pop(name).finish() for name in names}
     if isinstance(model, Network):
         spectra = _canonical(model, spectra)
-    return Analysis({name: spectra[name] for name in adapted.layers}, lam, adapted.left_whole)
+    return Analysis({name: spectra[name] for name in read.layers}, lam, read.left_whole, read.left_whole_shares)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _read(run: Runner, names: tuple[str, ...], params: Params, batch: Any, mask: Array) -> dict[str, Any]:
-    inputs = run(params, batch, {}).inputs
-    return {name: (inputs[name], spread(mask, inputs[name].shape[:-1])) for name in names}
+def _layer_inputs(structure: Structure, names: tuple[str, ...], params: Params, rows: Rows) -> dict[str, tuple]:
+    found = {}
+
+    def tap(layer: Layer, x: Array, y: Array) -> Array:
+        if layer.name in names:
+            values = layer.layout.inputs(x, rows.examples)
+            found[layer.name] = values, spread(rows.mask, values.shape[:-1])
+        return y
+
+    structure.run(params, rows.inputs, tap)
+    return found
 
 
 def _canonical(network: Network, layers: dict[str, Spectrum]) -> dict[str, Spectrum]:

@@ -23,22 +23,28 @@ class Augmented(NamedTuple):
 
 
 def augmented(
-    random: np.random.Generator, rows: Rows, is_text: bool, accepts: Callable[[Rows], np.ndarray]
+    random: np.random.Generator, rows: Rows, is_text: bool, tuning: bool, accepts: Callable[[Rows], np.ndarray]
 ) -> Augmented:
-    """Fill out a small table or a short text. `accepts` says on which rows the model's output is finite."""
+    """Fill out a small table or a short text, further if the rows are also for tuning.
+
+    Args:
+        is_text: whether the model only looks the inputs up in a table, and has an output for each position.
+        accepts: says on which rows the model's output is finite.
+    """
     x = rows.inputs
     if not (isinstance(x, np.ndarray) and x.ndim == 2):
         return Augmented(rows, None, rows.examples)
     total = min(ENOUGH, 2**26 // x.shape[1])
     if x.dtype.kind == "f" and rows.mask.ndim == 1 and len(x) <= total // 4 and _continuous_columns(x).any():
-        method, refit_rows = "nearby rows", max(len(x), 8192)
-        synthetic = Rows(nearby_rows(random, x, total - len(x)), np.ones(total - len(x), bool))
+        refit_rows = max(len(x), 8192)
+        if count := (total if tuning else refit_rows) - len(x):
+            synthetic = Rows(nearby_rows(random, x, count), np.ones(count, bool))
+            return Augmented(join_rows([rows, synthetic.take(accepts(synthetic))]), "nearby rows", refit_rows)
     elif is_text and x.size <= ENOUGH and len(np.unique(x)) < x.max() / 2:
-        method, refit_rows = "renamed tokens", 3 * len(x) // 2
-        synthetic = join_rows([Rows(renamed_tokens(random, x), rows.mask) for _ in range(3)])
-    else:
-        return Augmented(rows, None, rows.examples)
-    return Augmented(join_rows([rows, synthetic.take(accepts(synthetic))]), method, refit_rows)
+        copies = [Rows(renamed_tokens(random, x), rows.mask) for _ in range(3)]
+        filled, refit_rows = join_rows([rows, *copies]), 3 * len(x) // 2
+        return Augmented(filled if tuning else filled.first(refit_rows), "renamed tokens", refit_rows)
+    return Augmented(rows, None, rows.examples)
 
 
 def nearby_rows(

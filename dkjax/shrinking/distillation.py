@@ -1,59 +1,146 @@
-"""A short training of a shrunk model towards the original's outputs."""
+"""Tuning: a short training of a shrunk model towards the original's outputs."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array
+from jaxtyping import Array, Float, PyTree
 
-from dkjax.training.descent import rise_and_fall
+from dkjax.models.model import Model
+from dkjax.models.narrowing import run_narrowed
+from dkjax.models.program import Params
+from dkjax.models.removal import Kept, masks, narrowed, reading_parameters, silenced, widened
+from dkjax.models.structure import Structure
+from dkjax.runtime.progress import Progress
+from dkjax.shrinking.cutting import Cut
+from dkjax.shrinking.losses import Loss, example_losses
+from dkjax.shrinking.measuring import Error, Meter
+from dkjax.shrinking.rows import Rows
+from dkjax.training.descent import descend, rise_and_fall
 from dkjax.training.optimizers import scale_blocks, soap
 
-Arrays = dict[str, Any]
+Blocks = dict[str, list[Array | np.ndarray]]
+"""The arrays that are trained, each as one matrix or vector for every step of its scan."""
+
+
+class Schedule(NamedTuple):
+    rows: Rows
+    steps: int
+    batch_size: int
+    seed: int
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Imitation:
-    """The task of training some of a model's arrays, for `descend`."""
+class Distillation:
+    """The task of training some of a narrower model's arrays, for `descend`."""
 
-    compare: Callable[[Arrays, Arrays, Any], Array] = field(metadata={"static": True})
-    """Each row's loss, given the original's parameters, the student's and a batch."""
-    original: Arrays
-    fixed: Arrays
-    in_use: Arrays
-    """Which rows of each reading layer's weight belong to kept units."""
-    longest_steps: Arrays
-    typical_loss: float
-    """The optimiser's epsilon is absolute, so the loss must not depend on the output's units."""
+    structure: Structure = field(metadata={"static": True})
+    loss: Loss = field(metadata={"static": True})
+    masks: tuple[tuple[str, tuple[bytes, ...]], ...] = field(metadata={"static": True})
+    original: Params
+    start: Params
+    in_use: Params
+    """Which entries of each reading layer's weight belong to kept units."""
+    weights: Float[Array | np.ndarray, " outputs"]
+    longest_steps: PyTree
 
-    def row_losses(self, params: Arrays, batch: Any) -> Array:
-        masked = params | {name: jnp.where(used[:, None], params[name], 0) for name, used in self.in_use.items()}
-        student = self.fixed | {name: value.astype(self.original[name].dtype) for name, value in masked.items()}
-        return self.compare(self.original, student, batch) / self.typical_loss
+    def row_losses(self, params: Blocks, batch: Rows) -> Float[Array, " rows"]:
+        def outputs(params: Params, masks: dict[str, list[np.ndarray]]) -> PyTree:
+            structure = self.structure
+            output = run_narrowed(lambda wide: structure.apply(wide, batch.inputs), params, masks, structure.shapes)
+            return structure.compared(output, batch.examples)
 
-    def optimizer(self, params: Arrays, steps: int) -> optax.GradientTransformation:
+        student = self.start | {
+            name: jnp.stack(own).reshape(self.start[name].shape) for name, own in params.items()
+        }
+        student |= {name: jnp.where(used, student[name], 0) for name, used in self.in_use.items()}
+        masks = {name: [np.frombuffer(mask, bool) for mask in own] for name, own in self.masks}
+        losses, _ = example_losses(self.loss, outputs(self.original, {}), outputs(student, masks), batch.mask)
+        return jnp.sum(losses * self.weights[None], axis=1)
+
+    def optimizer(self, params: Blocks, steps: int) -> optax.GradientTransformation:
         return optax.chain(
-            soap(b1=0.92, b2=0.97, refresh=max(20, widest(params) // 3)),  # eigenvectors of wide layers are dear
+            soap(b1=0.92, b2=0.97, refresh=max(20, _widest(params) // 3)),  # eigenvectors of wide layers are dear
             scale_blocks(self.longest_steps),
             optax.scale_by_learning_rate(rise_and_fall(1.0, steps)),
         )
 
-    def project(self, params: Arrays) -> Arrays:
+    def project(self, params: Blocks) -> Blocks:
         return params
 
 
-def widest(params: Arrays) -> int:
-    return max(min(block.shape[-2:]) for block in params.values())
-
-
-def longest_steps(params: Arrays, share: float) -> Arrays:
-    """That share of the root mean square of each array's nonzero entries."""
-    return {
-        name: np.float32(share * np.linalg.norm(block) / max(np.count_nonzero(block), 1) ** 0.5)
-        for name, block in params.items()
+def distilled(
+    meter: Meter, cut: Cut, error: Error, schedule: Schedule, padded: Mapping[str, int], progress: Progress
+) -> Cut:
+    """Train the weights around the shrunk units, in arrays of the `padded` widths, which several cuts can share."""
+    model, stacks = meter.model, meter.model.stacks
+    wide, held = model.balanced(cut.params), _padded_units(model, cut.kept, padded)
+    start = narrowed(wide, stacks, held)
+    in_use = {}
+    if any(len(held[name]) > len(units) for name, units in cut.kept.items()):
+        ones: Params = {name: np.broadcast_to(True, array.shape) for name, array in wide.items()}
+        marks = narrowed(silenced(ones, stacks, cut.kept), stacks, held)
+        in_use = {name: marks[name] for name in reading_parameters(stacks)}
+    blocks = {name: _as_blocks(start[name], stacked) for name, stacked in _trained(model).items()}
+    share = min(0.07, 1 / float(np.mean([len(cut.kept[group.name]) * group.unit_size for group in model.groups])))
+    # Which units remain matters to the program only if it has a constant for each.
+    pattern = {g.name: held[g.name] if g.has_constants else np.arange(len(held[g.name])) for g in model.groups}
+    task = Distillation(
+        model.structure,
+        meter.loss,
+        tuple((name, tuple(mask.tobytes() for mask in own)) for name, own in masks(wide, stacks, pattern).items()),
+        model.host_params,
+        start,
+        in_use,
+        meter.weights / np.float32(error.value**meter.power + 1e-12),  # the optimiser's epsilon is absolute
+        jax.tree.map(lambda block: np.float32(share * _typical_entry(block)), blocks),
+    )
+    work = schedule.batch_size * model.flops.sizes.sum() + _widest(blocks) * optax.tree.size(blocks)
+    task, rows = jax.device_put((task, schedule.rows))
+    options = {"steps": schedule.steps, "batch_size": schedule.batch_size, "step_work": work, "progress": progress}
+    blocks, _ = descend(jax.random.key(schedule.seed), blocks, task, rows, **options)
+    tuned: Params = {
+        name: np.reshape(own, start[name].shape).astype(start[name].dtype) for name, own in blocks.items()
     }
+    return Cut(silenced(widened(start | tuned, wide, stacks, held), stacks, cut.kept), cut.kept, untuned=cut.params)
+
+
+def _padded_units(model: Model, kept: Kept, padded: Mapping[str, int]) -> Kept:
+    held = {}
+    for name, stack in model.stacks.items():
+        for group in stack:
+            others = np.setdiff1d(np.arange(group.width), kept[group.name])
+            held[group.name] = np.sort(np.append(kept[group.name], others)[: padded[name]])
+    return held
+
+
+def _trained(model: Model) -> dict[str, int]:
+    """The parameters to tune, each with its number of stacking axes. Running statistics stay as they are."""
+    parameters = [owner.parameter for group in model.groups for owner in (*group.writers, *group.readers)]
+    parameters += [layer.bias.parameter for layer in model.readers.values() if layer.bias]
+    names = model.adapted.trained - model.structure.statistics
+    is_float = {name: jnp.issubdtype(model.params[name].dtype, jnp.floating) for name in names}
+    return {parameter.name: len(parameter.index) for parameter in parameters if is_float.get(parameter.name)}
+
+
+def _as_blocks(array: Array | np.ndarray, stacking_axes: int) -> list[Array | np.ndarray]:
+    """The optimiser rotates the two sides of a matrix, so any other shape becomes the squarest that it can be."""
+    shape = array.shape[stacking_axes:]
+    if len(shape) > 2:
+        shape = min(((math.prod(shape[:cut]), math.prod(shape[cut:])) for cut in range(1, len(shape))), key=max)
+    return list(np.asarray(array, np.float32).reshape(-1, *shape))
+
+
+def _typical_entry(block: np.ndarray) -> float:
+    """The root mean square of the entries that are not zero."""
+    return float(np.linalg.norm(block) / max(np.count_nonzero(block), 1) ** 0.5)
+
+
+def _widest(blocks: Blocks) -> int:
+    return max(min(block.shape) for block in jax.tree.leaves(blocks))

@@ -98,7 +98,7 @@ def _finite(array: np.ndarray, used: np.ndarray, first_row: int) -> np.ndarray:
 def spread(mask: Bool[np.ndarray | Array, "examples ..."], shape: tuple[int, ...]) -> np.ndarray | Array:
     """`mask` broadcast to `shape`. Where positions have been pooled away, an example counts if any did."""
     if len(shape) == 1:
-        mask = mask.reshape(len(mask), -1).any(axis=1)
+        mask = mask.reshape(len(mask), -1).max(axis=1)
     if mask.shape != shape[: mask.ndim]:
         raise ValueError(
             f"the model has rows of shape {shape} where the batch and its mask have {mask.shape}; "

@@ -1,99 +1,51 @@
 """Making a model narrower, with an error measured on rows that neither fitted nor chose anything."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
+from jaxtyping import PyTree
 
-from dkjax.models.adapt import LayerFilter, adapt, verified
-from dkjax.models.protocol import Model, narrow
-from dkjax.models.traced import Call
+from dkjax.models.adapters import adapt
+from dkjax.models.adapters.common import Call
+from dkjax.models.costs import Cost, Widths
+from dkjax.models.model import LayerFilter, Model, device_count, read_model
+from dkjax.models.rebuilding import rebuilt, verified
 from dkjax.network.layers import Network
+from dkjax.runtime.annotations import Numbers
 from dkjax.runtime.progress import Progress, silent
-from dkjax.runtime.tabular import Tabular, by_reason
 from dkjax.runtime.threads import one_blas_thread
-from dkjax.shrinking.distances import DISTANCES
-from dkjax.shrinking.fitting import Candidate, LeverageSearch, Search
+from dkjax.shrinking.cutting import Cut
+from dkjax.shrinking.fitting import Fitter, Method
 from dkjax.shrinking.holdout import split_rows
-from dkjax.shrinking.passes import Passes
+from dkjax.shrinking.losses import DISTANCES, Loss
+from dkjax.shrinking.measuring import Meter
+from dkjax.shrinking.result import Shrunk
 from dkjax.shrinking.rows import Mask, collect_rows
+from dkjax.spectra.moments import MAX_JOINT_WIDTH
 
-SMALL_BLOCK = 1024  # inputs plus outputs; up to here, spinning BLAS threads cost XLA more than they save
-METHODS = {"elimination": Search, "leverage": LeverageSearch}
-
-
-@dataclass(frozen=True, repr=False)
-class Shrunk(Tabular):
-    """A narrower model and what it cost."""
-
-    model: Any
-    """Of the same kind as the original. For Linen it is callable, and has `variables` and `apply`."""
-    widths: dict[str, int]
-    error: float
-    """On held-out rows: the output's root-mean-square change over its standard deviation, or the mean KL."""
-    standard_error: float
-    untuned_error: float
-    """What `error` was before tuning."""
-    loss: str
-    tolerance: float | None
-    kept: dict[str, np.ndarray]
-    """Which of the original units each layer's units came from."""
-    original_widths: dict[str, int]
-    parameters: int
-    original_parameters: int
-    curve: tuple[Candidate, ...]
-    """Each size that was tried, with its error on the rows that choose."""
-    estimated_curve: tuple[Candidate, ...]
-    """An estimate for every size, of the error that a refit alone would leave."""
-    left_whole: dict[str, str]
-    augmentation: str | None
-    synthetic_rows: int
-
-    @property
-    def variables(self) -> Any:
-        """A Linen model's narrower variables."""
-        return self.model.variables
-
-    @property
-    def apply(self) -> Any:
-        """For a Linen model: like the module's `apply`, but for the narrower variables."""
-        return self.model.apply
-
-    def columns(self) -> dict[str, Any]:
-        before, after = list(self.original_widths.values()), list(self.widths.values())
-        return {"layer": list(self.widths), "width before": before, "width after": after}
-
-    def remarks(self) -> list[str]:
-        unit = "mean KL divergence" if self.loss == "kl" else "of the output's standard deviation"
-        remarks = [
-            f"Parameters: {self.original_parameters:,} -> {self.parameters:,}.",
-            f"Held-out error: {self.error:.3g} +- {self.standard_error:.2g} ({unit}).",
-        ]
-        if self.tolerance is not None and self.widths == self.original_widths:
-            remarks.append(f"No narrower model met the tolerance of {self.tolerance:g}; this is the original.")
-        elif self.tolerance is not None and self.error > self.tolerance:
-            remarks.append(f"That is above the tolerance of {self.tolerance:g}, which it met on other rows.")
-        if self.augmentation:
-            remarks.append(f"Fitting also used {self.synthetic_rows:,} synthetic rows ({self.augmentation}).")
-        return remarks + by_reason(self.left_whole)
+SMALL_LAYER = 1024  # inputs plus outputs; up to here, spinning BLAS threads cost XLA more than they save
+SLACK = 0.03  # the share of a budget that may go unspent for the sake of fast widths
 
 
 def shrink(
-    model: Any,
-    data: Any,
+    model: object,
+    data: object,
     *,
+    flops: float | None = None,
+    parameters: float | None = None,
     tolerance: float | None = None,
-    widths: Sequence[int] | Mapping[str, int] | None = None,
     keep: float | None = None,
-    validation: Any = None,
-    groups: Any = None,
-    variables: Any = None,
+    widths: Numbers | Sequence[int] | Mapping[str, int] | None = None,
+    validation: object = None,
+    groups: Numbers | None = None,
+    variables: PyTree = None,
     call: Call | None = None,
     layers: LayerFilter = None,
     mask: Mask = None,
-    loss: Literal["rms", "kl"] = "rms",
+    loss: Loss | str = "rms",
     tune: bool | int = True,
     augment: bool = True,
     effort: float = 1.0,
@@ -102,90 +54,147 @@ def shrink(
     seed: int = 0,
     progress: Progress = silent,
 ) -> Shrunk:
-    """Remove the units that matter least to the output, refit the next layers, and tune the result.
+    """Remove the units, heads and channels that matter least, refit the layers that read them, and tune the result.
 
-    Give one of `tolerance`, `widths` and `keep`. The caller's model is not changed.
+    Give one of `flops`, `parameters`, `tolerance`, `keep` and `widths`. The caller's model is not changed.
 
     Args:
         model, data, variables, call, layers, mask: as for `analyze`. No labels are needed.
+        flops, parameters: the share of the original's multiply-adds, or of its parameters, that may remain.
         tolerance: the largest error to accept; the narrowest model found to meet it is returned.
-        widths: one for each layer that can shrink, or a dict for some of them.
         keep: the share of units to keep, shared out between the layers.
+        widths: one for each layer that can shrink, or a dict for some of them.
         validation: the inputs on which to report the error. By default some of `data` is held out for that.
-        loss: "rms" is the output's root-mean-square change over its standard deviation; "kl" is for logits.
+        groups: a label for each row of `data`. Rows with one label, such as one patient's, are held out together.
+        loss: "rms" is the output's root-mean-square change over its standard deviation, and "kl" is for logits.
+            A function `loss(original_output, output)` gives a value for each example, or their mean.
         tune: whether to train the result towards the original's outputs, or for how many steps.
-        multiple_of: makes the widths chosen for `tolerance` or `keep` multiples of this.
+        augment: whether a small table or a short text may be filled out with synthetic rows for fitting.
+        effort: scales the work that is spent on ranking units, correcting and tuning.
+        multiple_of: makes the chosen widths multiples of this.
         method: "leverage" builds Theorem 1's network instead, and never tunes it.
     """
-    _check_request(tolerance, widths, keep, loss, tune, multiple_of)
-    if method not in METHODS or (method == "leverage" and not (isinstance(model, Network) and layers is None)):
-        raise ValueError(f"method must be 'elimination' or, for a whole Network, 'leverage', not {method!r}")
+    shares = {"flops": flops, "parameters": parameters, "keep": keep}
+    shares = {name: share for name, share in shares.items() if share is not None}
+    settings = Method(method, tune, augment, effort, multiple_of)
+    _check_request(shares, tolerance, widths, loss, settings)
+    if method == "leverage" and not (isinstance(model, Network) and layers is None):
+        raise ValueError("the method 'leverage' is for a whole Network")
     if validation is not None and mask is not None and not callable(mask):
         raise ValueError("with validation=, mask must be a function from a batch to its mask")
-    random = np.random.default_rng(seed)
+    random, rows = np.random.default_rng(seed), collect_rows(data, mask)
     held_out = None if validation is None else collect_rows(validation, mask)
-    groups = None if groups is None else np.asarray(groups)
-    fit, choose, report = split_rows(random, collect_rows(data, mask), held_out, groups, tolerance is not None)
-    adapted = verified(adapt(model, fit.first(2).inputs, variables, call, layers))
-    search = METHODS[method](
-        Passes(adapted, fit, loss, seed), fit, choose, augment, effort, tune, multiple_of, random, progress
+    parts = split_rows(
+        random, rows, held_out, None if groups is None else np.asarray(groups), tolerance is not None
     )
-    with one_blas_thread() if search.passes.widest <= SMALL_BLOCK else nullcontext():
+    original = read_model(model, parts.fit.inputs, variables, call, layers)
+    widest = _widest_layer(original)
+    sample = parts.fit.take(np.arange(4 * device_count(original.params)) % parts.fit.examples).inputs
+    original = verified(original, sample)
+    wanted = None if widths is None else _named_widths(widths, original)
+    budgets = [_budget(original, name, share, multiple_of) for name, share in shares.items()]
+    fitter = Fitter(Meter(original, loss, parts.fit), parts, settings, random, progress)  # pyright: ignore
+    with one_blas_thread() if widest <= SMALL_LAYER else nullcontext():
         if tolerance is not None:
-            cut = search.narrowest(tolerance)
-        elif keep is not None:
-            cut, _ = search.attempt(search.share(round(keep * sum(search.full.values()))))
+            cut = fitter.narrowest(tolerance)
         else:
-            cut, _ = search.attempt(_named_widths(widths, adapted))
+            for cost, budget in budgets:
+                wanted = fitter.allocation(cost).within(budget, 0 if cost == "units" else SLACK)
+            cut, _ = fitter.attempt(np.asarray(wanted))
         progress("reporting the error", 0)
-        params = narrow(cut.params, adapted.blocks, cut.kept)
-        error = search.passes.error(params, report)
-        estimated_curve = tuple(search.estimated(error))
+        return _reported(fitter, cut, rebuilt(original, cut.params, cut.kept, sample), tolerance)
+
+
+def _reported(fitter: Fitter, cut: Cut, small: object, tolerance: float | None) -> Shrunk:
+    """The error and the speed are measured on the very model that is returned."""
+    model, meter, report = fitter.model, fitter.meter, fitter.parts.report
+    adapted, sources = adapt(small, call=model.call), cut.sources or cut.kept
+    error = meter.error(adapted.params, report, adapted.apply)
+    kept = {name: np.array([sources[group.name] for group in stack]) for name, stack in model.stacks.items()}
+    widths = np.array([units.shape[1] for units in kept.values()])
     return Shrunk(
-        model=adapted.build(params),
-        widths={name: len(units) for name, units in cut.kept.items()},
+        model=small,
+        widths=dict(zip(kept, widths.tolist(), strict=True)),
+        original_widths=model.widths,
+        kinds={name: stack[0].kind for name, stack in model.stacks.items()},
+        kept={name: units if len(units) > 1 else units[0] for name, units in kept.items()},
         error=error.value,
         standard_error=error.standard_error,
-        untuned_error=(error if cut.untuned is None else search.passes.error(cut.untuned, report)).value,
-        loss=loss,
+        untuned_error=(error if cut.untuned is None else meter.error(cut.untuned, report)).value,
+        loss="custom" if callable(meter.loss) else meter.loss,
         tolerance=tolerance,
-        kept=cut.sources or cut.kept,
-        original_widths=search.full,
-        parameters=adapted.count(params),
-        original_parameters=adapted.count(adapted.params),
-        curve=tuple(sorted(search.measured, key=lambda candidate: candidate.parameters)),
-        estimated_curve=estimated_curve,
-        left_whole=adapted.left_whole,
-        augmentation=search.augmented.method,
-        synthetic_rows=search.augmented.rows.examples - fit.examples,
+        parameters=model.parameters(widths),
+        original_parameters=model.parameters(model.parameters.full),
+        flops=model.flops(widths),
+        original_flops=model.flops(model.flops.full),
+        speedup=meter.speedup(adapted, report.rows),
+        standalone=not adapted.masks,
+        augmentation=fitter.augmented.method,
+        synthetic_rows=fitter.augmented.rows.examples - fitter.parts.fit.examples,
+        curve=tuple(sorted(fitter.measured, key=lambda candidate: candidate.parameters)),
+        estimated_curve=tuple(fitter.estimated_curve()),
+        left_whole=model.left_whole,
+        left_whole_shares=model.left_whole_shares,
     )
 
 
 def _check_request(
-    tolerance: float | None, widths: Any, keep: float | None, loss: str, tune: int, multiple_of: int
+    shares: dict[str, float], tolerance: float | None, widths: object, loss: object, method: Method
 ) -> None:
-    if sum(goal is not None for goal in (tolerance, widths, keep)) != 1:
-        raise ValueError("give exactly one of tolerance, widths and keep")
+    if len(shares) + (tolerance is not None) + (widths is not None) != 1:
+        raise ValueError("give exactly one of flops, parameters, tolerance, keep and widths")
     if tolerance is not None and not tolerance >= 0:
         raise ValueError(f"tolerance must be zero or positive, not {tolerance}")
-    if keep is not None and not 0 < keep <= 1:
-        raise ValueError(f"keep is a share above 0 and at most 1, not {keep}")
-    if loss not in DISTANCES:
-        raise ValueError(f"loss must be one of {list(DISTANCES)}, not {loss!r}")
-    if tune < 0 or multiple_of < 1:
-        raise ValueError(f"tune cannot be negative nor multiple_of below 1; got {tune} and {multiple_of}")
+    for name, share in shares.items():
+        if not 0 < share <= 1:
+            raise ValueError(f"{name} is a share of the original's, above 0 and at most 1, not {share}")
+    if not callable(loss) and loss not in DISTANCES:
+        raise ValueError(f"loss must be one of {list(DISTANCES)} or a function of two outputs, not {loss!r}")
+    if method.name not in ("elimination", "leverage"):
+        raise ValueError(f"method must be 'elimination' or 'leverage', not {method.name!r}")
+    if method.tune < 0 or method.multiple_of < 1 or not 0 < method.effort < math.inf:
+        raise ValueError(f"tune cannot be negative, and multiple_of and effort must be positive; got {method}")
 
 
-def _named_widths(widths: Any, model: Model) -> dict[str, int]:
-    full = {block.name: block.width for block in model.blocks}
+def _widest_layer(model: Model) -> int:
+    sizes = {name: layer.features + layer.outputs for name, layer in model.readers.items()}
+    for name, size in sizes.items():
+        if size > MAX_JOINT_WIDTH:
+            raise ValueError(
+                f"layer {name} has {size:,} inputs and outputs, past the limit of {MAX_JOINT_WIDTH:,}; "
+                "leave it out with layers="
+            )
+    return max(sizes.values(), default=0)
+
+
+def _budget(model: Model, name: str, share: float, multiple_of: int) -> tuple[str, float]:
+    if name == "keep":
+        units = Cost.units(model.stacks)
+        return "units", float(round(share * units(units.full)))
+    cost: Cost = getattr(model, name)
+    least = np.minimum([math.lcm(multiple_of, model.shards(stack)) for stack in model.stacks], cost.full)
+    if cost(least) > share * cost(cost.full):
+        raise ValueError(
+            f"{name}={share:g} is out of reach: at its narrowest, the model keeps "
+            f"{cost(least) / cost(cost.full):.3g} of them. analyze says why layers are left whole"
+        )
+    return name, share * cost(cost.full)
+
+
+def _named_widths(widths: Numbers | Sequence[int] | Mapping[str, int], model: Model) -> Widths:
+    full = model.widths
     if not isinstance(widths, Mapping):
         if np.shape(widths) != (len(full),):
             raise ValueError(f"widths needs one value for each of {list(full)}, not {widths}")
-        widths = dict(zip(full, widths, strict=True))
+        widths = dict(zip(full, np.asarray(widths).tolist(), strict=True))
     for name, width in widths.items():
         if name not in full:
             reason = model.left_whole.get(name, f"the layers that can are {list(full)}")
             raise ValueError(f"{name!r} cannot shrink: {reason}")
         if not isinstance(width, int | np.integer) or not 1 <= width <= full[name]:
             raise ValueError(f"the width of {name} must be a whole number from 1 to {full[name]}, not {width}")
-    return full | {name: int(width) for name, width in widths.items()}
+        if width % model.shards(name):
+            raise ValueError(
+                f"{name} is sharded, so its width must be a multiple of {model.shards(name)}, not {width}"
+            )
+    return np.array([widths.get(name, width) for name, width in full.items()], int)

@@ -4,6 +4,7 @@ Every figure is the test rows' mean squared change of the output, over the outpu
 """
 
 from functools import cache
+from itertools import pairwise
 
 import jax
 import numpy as np
@@ -11,12 +12,11 @@ import optax
 import pandas as pd
 
 import dkjax as dk
-from dkjax.models.plain import from_network
-from dkjax.models.protocol import narrow
 from dkjax.network.layers import run
 from dkjax.shrinking.augmentation import ENOUGH, nearby_rows
-from dkjax.shrinking.selection import Regression, rank_units
+from dkjax.shrinking.refitting import Regression
 from dkjax.training.descent import rise_and_fall
+from experiments.benchmarks.elimination import eliminated
 from experiments.harness import Results, geometric_mean, load_split, parser, show, standardised, timed
 
 RATES = (3e-3, 1e-2, 3e-2)
@@ -40,24 +40,23 @@ def wide_network(x, y, seed, quick):
 
 def backward_elimination(network, x, width):
     """Structured OBS: each layer is refitted from its already shrunk inputs to its original outputs."""
-    model = from_network(network)
-    params, targets = dict(model.params), run(network, x).outputs[1:]
-    for index, (block, target) in enumerate(zip(model.blocks, targets, strict=True)):
-        joint = np.hstack([dk.activations(model.build(params), x)[index], target]).astype(float)
-        weight = np.asarray(params[block.weight])
-        problem = Regression.of(joint.mean(0), np.cov(joint.T, bias=True), weight, block.width, bias=True)
-        params[block.weight], params[block.bias] = problem.refit(rank_units(problem, down_to=width).order[:width])
-    return model.build(params)
+    layers, targets = list(network.layers), run(network, x).outputs
+    for index in range(1, len(layers)):
+        features = dk.activations(network.with_layers(layers), x)[index - 1]
+        joint, weight = np.hstack([features, targets[index]]).astype(float), np.asarray(layers[index].weight)
+        problem = Regression.of(joint.mean(0), np.cov(joint.T, bias=True), weight, bias=True)
+        layers[index] = dk.Layer(*map(np.float32, problem.refit(eliminated(problem.gram, problem.cross, width))))
+    return network.with_layers(layers)
 
 
 def magnitude(network, width):
     """Keep the units with the largest squared weights, in and out."""
-    model = from_network(network)
-    kept = {
-        block.name: np.argsort(-np.sum(before.weight**2, axis=0) - np.sum(after.weight**2, axis=1))[:width]
-        for block, before, after in zip(model.blocks, network.layers, network.layers[1:], strict=False)
-    }
-    return model.build(narrow(model.params, model.blocks, kept))
+    sizes = [np.sum(one.weight**2, axis=0) + np.sum(two.weight**2, axis=1) for one, two in pairwise(network.layers)]
+    kept = [slice(None), *(np.argsort(-size)[:width] for size in sizes), slice(None)]
+    pairs = zip(network.layers, pairwise(kept), strict=True)
+    return network.with_layers(
+        [dk.Layer(weight[ins][:, outs], bias[outs]) for (weight, bias), (ins, outs) in pairs]
+    )
 
 
 def compare(network, x, x_test, width, seed, steps):

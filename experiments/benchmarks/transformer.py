@@ -15,8 +15,9 @@ import numpy as np
 from flax import nnx
 
 import dkjax as dk
-from dkjax.models.nnx import flattened, rebuilt
-from dkjax.shrinking.selection import Regression, rank_units
+from dkjax.models.adapters import adapt
+from dkjax.shrinking.refitting import Regression
+from experiments.benchmarks.elimination import eliminated
 from experiments.harness import Results, parser, show, timed, warm_seconds
 from experiments.models.transformers import GPT, Bert, tokenize
 
@@ -29,11 +30,11 @@ outputs = nnx.jit(lambda model, tokens: model(tokens))
 
 
 def one_shot(rule, model, spectra, keep):
-    params = flattened(model)
+    params = dict(adapt(model).params)
     for name, spectrum in spectra.items():
         up, width = name.replace("down", "up"), round(keep * spectrum.width)
         incoming, weight = (np.asarray(params[f"{layer}.kernel"], float) for layer in (up, name))
-        problem = Regression.of_layer(spectrum.mean, spectrum.covariance, weight, spectrum.width, bias=True)
+        problem = Regression.of_layer(spectrum.mean, spectrum.covariance, weight, bias=True)
         if rule == "magnitude":
             order = np.argsort(-np.sum(incoming**2, axis=0) - np.sum(weight**2, axis=1))
         elif rule == "FLAP's rule":
@@ -41,13 +42,13 @@ def one_shot(rule, model, spectra, keep):
         elif rule == "top leverage, refit":
             order = np.argsort(-spectrum.leverage(spectrum.trace / spectrum.width))
         else:
-            order = rank_units(problem, down_to=width).order
+            order = eliminated(problem.gram, problem.cross, width)
         kept, dropped = order[:width], order[width:]
         shift = 0 if rule == "magnitude" else spectrum.mean[dropped] @ weight[dropped]
         weight, shift = problem.refit(kept) if rule.endswith("refit") else (weight, shift)
         params[f"{name}.kernel"], params[f"{name}.bias"] = weight[kept], params[f"{name}.bias"] + shift
         params[f"{up}.kernel"], params[f"{up}.bias"] = incoming[:, kept], params[f"{up}.bias"][kept]
-    return rebuilt(model, params)
+    return adapt(model).build(jax.device_put(params), {})
 
 
 @jax.jit
@@ -98,7 +99,13 @@ def main(argv=None):
         def progress(stage, done):
             stages.setdefault(stage.split()[0], perf_counter() - start)
 
-        options = {"loss": loss, "tune": 2 if args.quick else True, "validation": test, "progress": progress}
+        options = {
+            "layers": "*.down",
+            "loss": loss,
+            "tune": 2 if args.quick else True,
+            "validation": test,
+            "progress": progress,
+        }
         small, seconds = timed(partial(dk.shrink, model, calibration, widths=widths, **options))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         untuned = {"error": small.untuned_error ** (2 if loss == "rms" else 1)}

@@ -47,16 +47,13 @@ SHRINKABLE = {
     "gated": lambda m, x: m.down(m.up(x) * nnx.silu(m.gate(x))),
     "gated in one matrix": fused,
     "under jit and remat": lambda m, x: nnx.jit(nnx.remat(lambda m, x: m.down(nnx.softplus(m.up(x)))))(m, x),
+    "read by dead code": lambda m, x: ((h := nnx.soft_sign(m.up(x))).sum(), m.down(h))[1],
     "rows flattened": lambda m, x: m.down(nnx.tanh(m.up(x.reshape(-1, 6)))).reshape(x.shape),
 }
 REFUSED = {
-    "residual stream": lambda m, x: m.down((h := m.up(x)) + 1e-6 * m.square(h)),
-    "concatenation": lambda m, x: m.down(jnp.concatenate([x, m.attention(x)], axis=-1)),
     "LayerNorm": lambda m, x: m.down(m.norm(m.up(x))),
     "softmax": lambda m, x: m.down(nnx.softmax(m.up(x))),
     "tied": lambda m, x: m.down(nnx.relu(x @ m.down.kernel[...].T)),
-    "depends on its width": lambda m, x: m.down((h := m.up(x)) / h.shape[-1] ** 0.5),
-    "attention": lambda m, x: m.attention(x),
     "does not reach the output": lambda m, x: (m.fused(x), m.down(nnx.relu(m.up(x))))[0],
 }
 
@@ -93,8 +90,7 @@ def test_what_can_shrink_does_with_the_error_that_it_reports(name):
 
 @pytest.mark.parametrize("reason", REFUSED)
 def test_what_cannot_is_refused_with_the_reason(reason):
-    layer = "attention.out" if reason == "attention" else "down"
-    with pytest.raises(ValueError, match=f"{layer}: [^;]*{reason}"):
+    with pytest.raises(ValueError, match=f"down: [^;]*{reason}"):
         dk.shrink(Parts(REFUSED[reason]), TOKENS, keep=0.5)
 
 
@@ -115,7 +111,7 @@ def test_analysis_is_in_inference_mode_masked_and_leaves_the_model_alone():
     assert list(dk.analyze(model, (TOKENS,), layers="d*").layers) == ["down"]
 
 
-def test_attention_is_analysed_and_a_scanned_layer_is_listed():
+def test_attention_is_analysed_and_a_layer_shared_by_a_scans_steps_is_listed():
     def wiring(m, x):
         return jax.lax.scan(lambda h, _: (m.square(h), None), m.up(m.attention(x)), length=2)[0]
 
@@ -282,8 +278,10 @@ def test_a_short_text_is_filled_out_so_that_unseen_words_do_no_harm():
     text, other = words.integers(2000, size=(16, 3)), words.integers(2000, size=(200, 3))
 
     filled_out, plain = (
-        dk.shrink(nnx.Sequential(*layers), text, keep=0.5, tune=False, validation=other, augment=augment)
+        dk.shrink(
+            nnx.Sequential(*layers), text, widths={"layers.3": 32}, tune=False, validation=other, augment=augment
+        )
         for augment in (True, False)
     )
-    assert (filled_out.augmentation, filled_out.synthetic_rows, plain.augmentation) == ("renamed tokens", 42, None)
+    assert (filled_out.augmentation, filled_out.synthetic_rows, plain.augmentation) == ("renamed tokens", 7, None)
     assert filled_out.error < 0.8 * plain.error

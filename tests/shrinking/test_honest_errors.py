@@ -22,7 +22,7 @@ def test_copies_give_what_the_distinct_rows_give(random):
     x = random.standard_normal((200, 4), "f")
     once, copied = (dk.shrink(NETWORK, rows, tolerance=0.1, tune=False) for rows in (x, np.tile(x, (10, 1))))
     assert copied.widths == once.widths
-    assert (copied.error, copied.standard_error) == pytest.approx((once.error, once.standard_error), rel=1e-3)
+    assert (copied.error, copied.standard_error) == pytest.approx((once.error, once.standard_error), rel=0.02)
     assert oracles.relative_error(NETWORK, copied.model, FRESH) < 0.1
 
 

@@ -5,50 +5,71 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dkjax.shrinking.allocation import share_units
+from dkjax.models.costs import Cost
+from dkjax.shrinking.allocation import Allocation
 from dkjax.shrinking.augmentation import renamed_tokens
-from dkjax.shrinking.selection import Regression, rank_units
+from dkjax.shrinking.refitting import Regression
+from dkjax.shrinking.selection import Reading, rank_units
 
 
-@given(st.integers(0, 2**31 - 1), st.sampled_from([1, 3]), st.booleans())
+class Reader:
+    """A layer that reads six units, each through `taps` features, beside two features that are no unit's."""
+
+    def __init__(self, random, taps, bias):
+        self.units, self.bias = random.permutation(np.append(np.arange(6 * taps) % 6, [-1, -1])), bias
+        size = len(self.units)
+        self.a = 1 + random.standard_normal((200, size)) @ (np.eye(size) + 0.2 * random.random((size, size)))
+        weight, self.root = random.standard_normal((size, 3)), random.standard_normal((3, 3))
+        self.z = self.a @ weight + 0.1 * random.standard_normal((200, 3))
+        joint = np.hstack([self.a, self.z])
+        self.problem = Regression.of(joint.mean(0), np.cov(joint.T, bias=True), weight, bias)
+
+    def features(self, units):
+        return np.flatnonzero(np.isin(self.units, [*units, -1]))
+
+    def fitted(self, units):
+        design = np.column_stack([self.a[:, self.features(units)], np.full(200, self.bias)])
+        return design @ np.linalg.lstsq(design, self.z)[0]
+
+
+@given(st.integers(0, 2**31 - 1), st.lists(st.sampled_from([1, 3]), min_size=1, max_size=2), st.booleans())
 def test_ranking_is_brute_force_backward_elimination(seed, taps, bias):
-    random = np.random.default_rng(seed)
-    a = 1 + random.standard_normal((200, 6 * taps)) @ (np.eye(6 * taps) + 0.2 * random.random((6 * taps,) * 2))
-    weight, root = random.standard_normal((6 * taps, 3)), random.standard_normal((3, 3))
-    z = a @ weight + 0.1 * random.standard_normal((200, 3))
-
-    def fitted(units):
-        design = np.column_stack([a[:, np.isin(np.arange(6 * taps) % 6, units)], np.full(200, bias)])
-        return design @ np.linalg.lstsq(design, z)[0]
+    readers = [Reader(np.random.default_rng([seed, number]), count, bias) for number, count in enumerate(taps)]
 
     def error(units):
-        return np.sum(((z - fitted(units)) @ root) ** 2) / 200
+        return sum(np.sum(((one.z - one.fitted(units)) @ one.root) ** 2) / 200 for one in readers)
 
-    joint = np.hstack([a, z])
-    problem = Regression.of(joint.mean(0), np.cov(joint.T, bias=True), weight, 6, bias)
-    order, costs = rank_units(problem, root @ root.T)
+    order, costs = rank_units([Reading(one.problem, one.units, one.root @ one.root.T) for one in readers])
     for kept in range(1, 6):
         best = min(error(np.delete(order[: kept + 1], drop)) for drop in range(kept + 1))
         assert error(order[:kept]) == pytest.approx(best, rel=1e-3)
         assert costs[kept:].sum() == pytest.approx(best - error(order), rel=1e-3, abs=1e-4)
-    new_weight, new_bias = problem.refit(order[:3])
-    np.testing.assert_allclose(a @ new_weight + new_bias, fitted(order[:3]), atol=5e-3)
+    weight, shift = readers[0].problem.refit(readers[0].features(order[:3]))
+    np.testing.assert_allclose(readers[0].a @ weight + shift, readers[0].fitted(order[:3]), atol=5e-3)
 
 
-@given(st.integers(0, 2**31 - 1), st.integers(3, 12))
-def test_sharing_is_optimal_for_falling_costs(seed, total):
-    costs = dict(zip("abc", -np.sort(-np.random.default_rng(seed).random((3, 4))), strict=True))
-
-    def lost(widths):
-        return sum(saved[width:].sum() for saved, width in zip(costs.values(), widths, strict=True))
-
-    best = min(lost(widths) for widths in product(range(1, 5), repeat=3) if sum(widths) == total)
-    assert lost(share_units(costs, total).values()) == pytest.approx(best)
+def allocation(savings, prices, multiple_of=1):
+    full, each = np.array([len(own) for own in savings]), np.arange(len(savings))
+    losses = [np.append(np.cumsum(own[::-1])[::-1], 0) for own in savings]
+    return Allocation(
+        losses, [multiple_of] * len(full), Cost(1.0 * full * prices, each, each, each, 1 / full, full)
+    )
 
 
-def test_sharing_in_multiples():
-    costs = {"a": np.linspace(9, 5, 20), "b": np.linspace(2, 1, 20)}
-    assert share_units(costs, 26, multiple_of=8) == {"a": 16, "b": 8}
+@given(st.integers(0, 2**31 - 1))
+def test_every_point_of_the_path_loses_least_for_its_cost(seed):
+    shared = allocation(-np.sort(-np.random.default_rng(seed).random((3, 4))), prices=[1, 2, 5])
+    others = [np.array(widths) for widths in product(range(1, 5), repeat=3)]
+    for widths in shared.path:
+        best = min(shared.loss(other) for other in others if shared.cost(other) <= shared.cost(widths))
+        assert shared.loss(widths) == pytest.approx(best)
+
+
+def test_widths_are_fast_ones_unless_that_wastes_the_budget():
+    savings = [np.linspace(9, 5, 200), np.linspace(6, 1, 200)]
+    assert allocation(savings, [1, 1]).within(250, slack=0.03).tolist() == [200, 48]
+    assert allocation(savings, [1, 1]).within(250, slack=0).sum() == 250
+    assert allocation([own[:20] for own in savings], [1, 1], multiple_of=8).within(26, slack=0).tolist() == [16, 8]
 
 
 def test_renaming_replaces_rare_ids_consistently_and_keeps_common_ones(random):

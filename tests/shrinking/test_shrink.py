@@ -88,7 +88,7 @@ def test_a_tolerance_is_met_on_fresh_rows_without_a_compilation_for_each_candida
         small = dk.shrink(network, X, tolerance=0.15, tune=200)
     assert 0.1 < oracles.relative_error(network, small.model, FRESH) < 0.165
     assert names.count("jit(_descend)") <= 3 < len(small.curve)
-    assert names.count("jit(_slopes)") <= 1
+    assert names.count("jit(_pulled_back)") <= 1
 
 
 def test_an_impossible_tolerance_returns_the_original_and_says_so():

@@ -5,8 +5,8 @@ import pytest
 from scipy.optimize import brentq
 
 import dkjax as dk
-from dkjax.models.plain import resized
 from dkjax.network.ball import norms
+from dkjax.network.resizing import resized
 from tests import oracles
 
 KEY = jax.random.key(0)

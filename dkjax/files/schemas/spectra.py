@@ -32,5 +32,11 @@ RECORDS = [
     ),
     Record("excess_curve", "dkjax.spectra.leave_out:ExcessCurve", ("lams", "values")),  # leave-out N less plug-in N
     Record("outliers", "dkjax.spectra.outliers:Outliers", ("kind", "number", "share", "largest")),
-    Record("analysis", "dkjax.shrinking.analyze:Analysis", ("layers", "lam", "left_whole"), format_1="Analysis"),
+    Record(
+        "analysis",
+        "dkjax.shrinking.analyze:Analysis",
+        ("layers", "lam", "left_whole", "left_whole_shares"),
+        format_1="Analysis",
+        from_format_1=lambda fields: fields | {"left_whole_shares": {}},
+    ),
 ]

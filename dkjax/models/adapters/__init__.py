@@ -1,0 +1,38 @@
+"""One short adapter for each kind of model. It turns the model into a function of named arrays, and back."""
+
+from dkjax.models.adapters.common import Adapted, Call, library_of
+from dkjax.models.adapters.function import Function, from_function
+from dkjax.models.adapters.network import from_network
+from dkjax.network.layers import Network
+
+
+def adapt(model: object, variables: object = None, call: Call | None = None) -> Adapted:
+    """A library is imported only for those who bring one of its models."""
+    library = library_of(model)
+    if variables is not None and (library in ("flax.nnx", "equinox") or isinstance(model, Network | Function)):
+        raise ValueError("variables= goes with a function or a Linen module; this model holds its own")
+    if isinstance(model, Network):
+        return from_network(model, call)
+    if library == "flax.nnx":
+        from dkjax.models.adapters.nnx import from_nnx
+
+        return from_nnx(model, call)  # pyright: ignore[reportArgumentType]
+    if library == "equinox":
+        from dkjax.models.adapters.equinox import from_equinox
+
+        return from_equinox(model, call)  # pyright: ignore[reportArgumentType]
+    if library == "torch" or not callable(model):
+        raise TypeError(
+            f"expected a Network, a Flax or Equinox module, or a function, not {type(model).__name__}; "
+            "for other libraries, pass a layer's activations to spectrum or shrink_layer"
+        )
+    if not isinstance(model, Function):
+        if variables is None:
+            raise ValueError("a function or a Linen module needs its parameters, as variables=")
+        model = Function(model.apply if library == "flax.linen" else model, variables, {})  # pyright: ignore
+    owner = getattr(model.function, "__self__", None)
+    if "flax.linen" in (library_of(owner), library_of(getattr(owner, "module", None))):
+        from dkjax.models.adapters.linen import from_linen
+
+        return from_linen(model, call)
+    return from_function(model, call)

@@ -1,0 +1,132 @@
+"""Going through a model one layer at a time, with every batch waiting just before the layer.
+
+No stretch of the model runs again for a later layer, so the cost grows in proportion to the depth, and only one
+layer's moments exist at a time.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from dkjax.models.layers import Layer, Layout
+from dkjax.models.program import Params, Program, Value, evaluate
+from dkjax.models.structure import Structure, arguments
+from dkjax.runtime.annotations import AnyArray
+from dkjax.shrinking.rows import Rows, spread
+from dkjax.spectra.moments import Moments
+
+MAX_WAITING = 2**28  # activations; where more would have to wait, the batches start again from further back
+
+
+class Statistics(NamedTuple):
+    rows: float
+    mean: Float[np.ndarray, " width"]
+    covariance: Float[np.ndarray, "width width"]
+
+
+@dataclass(frozen=True)
+class _Segment:
+    """A stretch of a program. Blocks that compute the same function are equal, and share a compilation."""
+
+    program: Program = field(compare=False)
+    signature: Hashable
+
+
+class Sweep:
+    """Runs the original and a student side by side. Ask for the layers in the order in which they run."""
+
+    def __init__(self, structure: Structure, original: Params, batches: Sequence[Rows]) -> None:
+        program, self._layers = structure.at(batches[0].inputs)
+        self._program, self._original, self._masks = program.pruned(), original, [batch.mask for batch in batches]
+        self._place = {step: place for place, step in enumerate(self._program.steps)}
+        self._spans = _spans(self._program)
+        self._waiting = np.zeros(len(self._place) + 2, int)  # how many values a batch holds before each step
+        for value, (first, last) in self._spans.items():
+            self._waiting[first : last + 1] += value.size
+        self._frontier = [value for value in program.inputs if value.from_data]
+        self._after = 0
+        self._teacher = [jax.tree.leaves(batch.inputs) for batch in batches]
+        self._student = list(self._teacher)
+
+    def statistics(self, name: str, student: Params | None = None) -> Statistics:
+        """The moments of a layer's features or, given a student, of its features beside the original's outputs."""
+        layer, held = self._layers[name], len(self._frontier)
+        frontier = self._next_frontier(layer)
+        wanted = (
+            [layer.input] if student is None else [layer.input, layer.step.outputs[0], *filter(None, [layer.skip])]
+        )
+        program = self._program.computing([*wanted, *frontier], self._frontier)
+        segment = _Segment(program, program.signature())
+        teacher_weights, student_weights = (
+            arguments(program.inputs[held:], params, []) for params in (self._original, student or self._original)
+        )
+        moments, count = None, len(wanted)
+        for number, mask in enumerate(self._masks):
+            before = _run(segment, self._teacher[number], teacher_weights)
+            now = before if student is None else _run(segment, self._student[number], student_weights)
+            self._teacher[number], self._student[number] = before[count:], now[count:]
+            # A layer that writes to a residual stream can also make up for what earlier layers left out of it.
+            targets = _with_drift(before[1], before[2], now[2]) if count == 3 else before[1:count]
+            moments = jax.block_until_ready(with_rows(moments, layer, now[0], targets, mask))
+        self._frontier = frontier
+        return finalized(moments, name)
+
+    def _next_frontier(self, layer: Layer) -> list[Value]:
+        """What the batches hold at the narrowest point between the last layer and this one."""
+        first, last = self._after, self._place[layer.step]
+        self._after = last + 1
+        place = last - int(np.argmin(self._waiting[first : last + 1][::-1]))
+        if self._waiting[place] * len(self._masks) > MAX_WAITING:
+            return self._frontier
+        return [value for value, (first, last) in self._spans.items() if first <= place <= last]
+
+
+def _spans(program: Program) -> dict[Value, tuple[int, int]]:
+    """For each activation, the first step before which it exists, and the last step that uses it."""
+    born = {value: place + 1 for place, step in enumerate(program.steps) for value in step.outputs}
+    return {
+        value: (born.get(value, 0), place)
+        for place, step in enumerate(program.steps)
+        for value in step.inputs
+        if value.from_data
+    }
+
+
+@partial(jax.jit, static_argnums=0)
+def _run(segment: _Segment, activations: list[Array], weights: list[Array]) -> list[Array]:
+    arrays = zip([*activations, *weights], segment.program.inputs, strict=True)
+    return list(map(jnp.asarray, evaluate(segment.program, [array.astype(value.dtype) for array, value in arrays])))
+
+
+@jax.jit
+def _with_drift(output: Array, stream: Array, drifted: Array) -> list[Array]:
+    return [output + stream - drifted]
+
+
+def with_rows(
+    moments: Moments | None, layer: Layer, x: Array | None, outputs: list[Array], mask: AnyArray
+) -> Moments:
+    """Add one batch: the layer's features for its input `x`, beside arrays that are laid out like its output."""
+    width = layer.features * (x is not None) + layer.outputs * len(outputs)
+    return (moments or Moments.zeros(width)).update(*_side_by_side(layer.layout, x, outputs, mask))
+
+
+@partial(jax.jit, static_argnums=0)
+def _side_by_side(layout: Layout, x: Array | None, outputs: list[Array], mask: Array) -> tuple[Array, AnyArray]:
+    columns = [] if x is None else [layout.features(x, len(mask))]
+    rows = jnp.concatenate(columns + [layout.outputs(y, len(mask)) for y in outputs], axis=-1)
+    return rows, spread(mask, rows.shape[:-1])
+
+
+def finalized(moments: Moments | None, layer: str) -> Statistics:
+    assert moments is not None
+    statistics = Statistics(*moments.finalize())
+    if not np.isfinite(statistics.covariance).all():
+        raise ValueError(f"the model gives a NaN or an infinity at layer {layer}")
+    return statistics
