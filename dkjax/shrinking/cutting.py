@@ -90,8 +90,7 @@ class Cutter:
             problem = _regression(sweep.statistics(name, params), layer.matrix(params), layer)
             for group in groups:
                 if group.name not in kept:
-                    width = width_of[group.name]
-                    kept[group.name] = np.sort(self._ranked(group, name, problem, width).order[:width])
+                    kept[group.name] = np.sort(self.choose(group, problem, width_of[group.name]))
             layer.write(params, *problem.refit(self._features_left(name, kept)))
         return Cut(params, kept)
 
@@ -117,11 +116,12 @@ class Cutter:
             params = best
         return Cut(params, cut.kept), error
 
-    def _ranked(self, group: UnitGroup, name: str, problem: Regression, width: int) -> Ranking:
-        """One reader ranks the units from its shrunk inputs. Only the survey has seen several together."""
-        if len(group.layers) > 1:
-            return self.rankings[group.name]
-        return rank_units([Reading(problem, group.layers[name], self.metrics[name])], down_to=width)
+    def choose(self, group: UnitGroup, problem: Regression, width: int) -> np.ndarray:
+        """The units to keep. `problem` is the first reader's, from its already shrunk inputs."""
+        (name, units), *others = group.layers.items()
+        if others:  # only the survey has seen all the readers together
+            return self.rankings[group.name].order[:width]
+        return rank_units([Reading(problem, units, self.metrics[name])], down_to=width).order[:width]
 
     def _newton_steps(self, params: Params, kept: Kept) -> dict[str, np.ndarray]:
         """For each layer, a step for its matrix with one for its bias as the last row."""
