@@ -46,7 +46,13 @@ class Contest:
         return kl
 
     def shrink(self, tune, **size):
-        options = {"variables": self.params, "loss": "kl", "validation": self.test, "seed": self.seed, "effort": self.effort}
+        options = {
+            "variables": self.params,
+            "loss": "kl",
+            "validation": self.test,
+            "seed": self.seed,
+            "effort": self.effort,
+        }
         return dk.shrink(self.apply, self.x, tune=tune and self.steps, **options | size)
 
     def ours(self, tunings):
@@ -141,7 +147,7 @@ def resnet(args):
     batches = random.integers(len(x), size=(args.steps, 128))
     module = resnet.descended(resnet.ResNet().to(device), images, labels, batches, 3e-3, 0.05)
     contest = Contest(resnet.apply, resnet.as_params(module), x[:4096], test, args)
-    print(f"Test accuracy: {np.mean(contest.log_p.argmax(1) == truth):.3f}")
+    print(f"Test accuracy: {np.mean(contest.log_p.argmax(1) == truth[: len(contest.test)]):.3f}")
     contest.ours([False] if args.alone else [False, True])
     if args.alone:
         return contest.rows
