@@ -52,8 +52,8 @@ def nearby_rows(
 ) -> Float[np.ndarray, "count columns"]:
     """Rows of `x`, each moved along the difference of two of its neighbours.
 
-    A row that would leave the columns' range moves towards a neighbour instead. Codes and indicators stay as
-    they are, and so does whatever is linear in all the rows, such as shares that add up to 1.
+    The new rows stay within the columns' range. Codes and indicators stay as they are, and so does whatever is
+    linear in all the rows, such as shares that add up to 1.
     """
     from sklearn.neighbors import NearestNeighbors
 
@@ -62,10 +62,15 @@ def nearby_rows(
     neighbours = np.asarray(search.kneighbors(scaled, return_distance=False))
     centres = random.integers(len(x), size=count)
     one, other = neighbours[centres, random.integers(neighbours.shape[1], size=(2, count))]
-    start, length = x[centres], random.random((count, 1)) * _continuous_columns(x)
-    across, towards = start + length * (x[one] - x[other]), start + length * (x[one] - start)
-    inside = np.all((across >= x.min(axis=0)) & (across <= x.max(axis=0)), axis=1, keepdims=True)
-    return np.where(inside, across, towards).astype(x.dtype)
+    continuous = _continuous_columns(x)
+    start, length = x[centres], random.random((count, 1), np.float32) * continuous
+    moved = start + length * (x[one] - x[other])
+    clipped = np.clip(moved, x.min(axis=0), x.max(axis=0))
+    if np.linalg.matrix_rank(np.cov(scaled[:, continuous].T, bias=True), tol=1e-6) < continuous.sum():
+        # Clipping would break the columns' linear relation, which a step towards a neighbour keeps.
+        inside = np.all(clipped == moved, axis=1, keepdims=True)
+        clipped = np.where(inside, moved, start + length * (x[one] - start))
+    return clipped.astype(x.dtype)
 
 
 def _continuous_columns(x: Float[np.ndarray, "rows columns"]) -> np.ndarray:

@@ -125,7 +125,7 @@ class Cutter:
 
     def _newton_steps(self, params: Params, kept: Kept) -> dict[str, np.ndarray]:
         """For each layer, a step for its matrix with one for its bias as the last row."""
-        curvatures, steps = metrics(self.meter, params, self.rows, self.seed), {}
+        curvatures, steps = metrics(self.meter, params, self.rows.first(-(-self.rows.examples // 3)), self.seed), {}
         for name, statistics in gradients(self.meter, params, self.rows).items():
             layer = self.model.readers[name]
             problem = _regression(statistics, np.zeros((layer.features, layer.outputs)), layer)

@@ -30,6 +30,8 @@ Blocks = dict[str, list[Array | np.ndarray]]
 
 class Schedule(NamedTuple):
     rows: Rows
+    references: PyTree
+    """The original's outputs for the rows, or None if each step has to compute its own."""
     steps: int
     batch_size: int
     seed: int
@@ -50,18 +52,21 @@ class Distillation:
     weights: Float[Array | np.ndarray, " outputs"]
     longest_steps: PyTree
 
-    def row_losses(self, params: Blocks, batch: Rows) -> Float[Array, " rows"]:
+    def row_losses(self, params: Blocks, batch: tuple[Rows, PyTree]) -> Float[Array, " rows"]:
+        rows, reference = batch
+
         def outputs(params: Params, masks: dict[str, list[np.ndarray]]) -> PyTree:
             structure = self.structure
-            output = run_narrowed(lambda wide: structure.apply(wide, batch.inputs), params, masks, structure.shapes)
-            return structure.compared(output, batch.examples)
+            output = run_narrowed(lambda wide: structure.apply(wide, rows.inputs), params, masks, structure.shapes)
+            return structure.compared(output, rows.examples)
 
         student = self.start | {
             name: jnp.stack(own).reshape(self.start[name].shape) for name, own in params.items()
         }
         student |= {name: jnp.where(used, student[name], 0) for name, used in self.in_use.items()}
         masks = {name: [np.frombuffer(mask, bool) for mask in own] for name, own in self.masks}
-        losses, _ = example_losses(self.loss, outputs(self.original, {}), outputs(student, masks), batch.mask)
+        reference = outputs(self.original, {}) if reference is None else reference
+        losses, _ = example_losses(self.loss, reference, outputs(student, masks), rows.mask)
         return jnp.sum(losses * self.weights[None], axis=1)
 
     def optimizer(self, params: Blocks, steps: int) -> optax.GradientTransformation:
@@ -102,7 +107,7 @@ def distilled(
         jax.tree.map(lambda block: np.float32(share * _typical_entry(block)), blocks),
     )
     work = schedule.batch_size * model.flops.sizes.sum() + _widest(blocks) * optax.tree.size(blocks)
-    task, rows = jax.device_put((task, schedule.rows))
+    task, rows = jax.device_put((task, (schedule.rows, schedule.references)))
     options = {"steps": schedule.steps, "batch_size": schedule.batch_size, "step_work": work, "progress": progress}
     blocks, _ = descend(jax.random.key(schedule.seed), blocks, task, rows, **options)
     tuned: Params = {

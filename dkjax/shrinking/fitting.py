@@ -24,6 +24,7 @@ from dkjax.theory.quadrature import build_quadrature
 
 MIN_REFIT_ROWS, MAX_REFIT_ROWS = 8192, 32_768
 MAX_CORRECTED = 2**25  # entries in the moments of all layers, which a correction needs at once
+MAX_STORED = 2**26  # values of the original's output
 
 
 class Candidate(NamedTuple):
@@ -66,7 +67,7 @@ class Fitter:
         rows = self.augmented.rows.first(min(self.augmented.refit_rows, enough, MAX_REFIT_ROWS))
         self.cutter = Cutter(meter, rows, effort.survey_rows(rows.examples), seed, progress)
         self.rounds = effort.correction_rounds(rows.examples) if np.sum(sizes**2) <= MAX_CORRECTED else 0
-        self.schedule = Schedule(self.augmented.rows, steps, batch_size, seed)
+        self.schedule = self._schedule(steps, batch_size, seed)
 
     def attempt(self, widths: Widths, padded: Widths | None = None) -> tuple[Cut, Error]:
         named = self._named(widths)
@@ -100,6 +101,13 @@ class Fitter:
         path = self.allocation("parameters").path
         points = [path[place] for place in np.unique(np.linspace(0, len(path) - 1, 24).round().astype(int))]
         return [Candidate(self._named(w), self.model.parameters(w), self._estimate(w)) for w in points]
+
+    def _schedule(self, steps: int, batch_size: int, seed: int) -> Schedule:
+        """Where tuning visits rows again and again, the original's outputs are computed once."""
+        rows, structure = self.augmented.rows, self.model.structure
+        values = rows.examples * sum(value.size for value in structure.program.outputs) // structure.examples
+        once = steps * batch_size > rows.examples and values <= MAX_STORED
+        return Schedule(rows, self.meter.original_outputs(rows) if once else None, steps, batch_size, seed)
 
     def _allocation(self, cost: Literal["units", "parameters", "flops"]) -> Allocation:
         losses = []

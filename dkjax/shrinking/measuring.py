@@ -1,6 +1,6 @@
 """Measuring a model against the original, as the user would run both: its error, and its speed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
@@ -15,7 +15,8 @@ from dkjax.models.adapters.common import Adapted, Apply
 from dkjax.models.model import Model
 from dkjax.models.program import Params
 from dkjax.models.structure import Structure
-from dkjax.runtime.batching import count_rows
+from dkjax.network.layers import Network
+from dkjax.runtime.batching import count_rows, join_rows, take_rows
 from dkjax.runtime.devices import has_accelerator, paced
 from dkjax.shrinking.error_bars import ratio_upper_limit
 from dkjax.shrinking.holdout import HeldOut
@@ -67,8 +68,13 @@ class Meter:
 
     def accepts(self, rows: Rows) -> np.ndarray:
         """On which rows the original's output is finite."""
-        finite = paced(_finite(self.outputs(self.original, batch.inputs)) for batch in self.batches(rows))
-        return np.concatenate(list(finite))[: rows.examples]
+        if isinstance(self.model.original, Network):
+            return np.ones(rows.examples, bool)
+        return self.original_outputs(rows, _finite)
+
+    def original_outputs(self, rows: Rows, reduce: Callable[[PyTree], PyTree] = lambda output: output) -> PyTree:
+        parts = paced(reduce(self.outputs(self.original, batch.inputs)) for batch in self.batches(rows))
+        return take_rows(join_rows(jax.device_get(list(parts))), slice(rows.examples))
 
     def speedup(self, small: Adapted, rows: Rows) -> float:
         """How many times as fast `small` runs a batch: the best of several runs of each, taken in turn."""
