@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from dkjax.runtime.annotations import AnyArray
+
 Tensor = Any
 """A JAX, NumPy or torch array, or nested lists. They share no type, and torch is optional."""
-AnyArray = jax.Array | np.ndarray
 
 
 def is_tensor(values: object) -> bool:

@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 
 T = TypeVar("T")
 Device: TypeAlias = jax.Device  # pyright: ignore[reportInvalidTypeForm]
-Split = NamedSharding | None
+RowSharding = NamedSharding | None
 """How rows are shared out between devices, if they are."""
 
 
@@ -34,7 +34,7 @@ def on_host(array: object) -> bool:
     return not isinstance(array, jax.Array) or [device.platform for device in array.devices()] == ["cpu"]
 
 
-def split_of(rows: PyTree, *others: PyTree) -> Split:
+def row_sharding(rows: PyTree, *others: PyTree) -> RowSharding:
     """How `rows` are sharded. Unsharded rows still join any explicit mesh that they or the `others` are on."""
 
     def on_meshes(tree: PyTree) -> list[NamedSharding]:
@@ -50,23 +50,23 @@ def split_of(rows: PyTree, *others: PyTree) -> Split:
 
 
 def row_parallel(static: Sequence[str] = (), donate: Sequence[int] = ()) -> Callable[[Callable], Callable]:
-    """`jit` for a `function(split, *arrays, **static)` whose results every device gets whole.
+    """`jit` for a `function(sharding, *arrays, **static)` whose results every device gets whole.
 
     The compiler lays out what lies between, also on a mesh with explicit axes, which `jax.make_mesh` makes.
     """
 
     def decorate(function: Callable) -> Callable:
         @wraps(function)
-        def laid_out(split: Split, *arrays: PyTree, **settings: object) -> PyTree:
-            if split is None:
-                return function(split, *arrays, **settings)
+        def laid_out(sharding: RowSharding, *arrays: PyTree, **settings: object) -> PyTree:
+            if sharding is None:
+                return function(sharding, *arrays, **settings)
 
             def whole(*arrays: PyTree) -> PyTree:
                 # A donated array has to be laid out like the result that takes its place.
                 arrays = tuple(_replicated(a) if place in donate else a for place, a in enumerate(arrays, 1))
-                return _replicated(function(split, *arrays, **settings))
+                return _replicated(function(sharding, *arrays, **settings))
 
-            with use_abstract_mesh(split.mesh.abstract_mesh):
+            with use_abstract_mesh(sharding.mesh.abstract_mesh):
                 return auto_axes(whole, out_sharding=PartitionSpec())(*arrays)
 
         # An unused array may be the only one that names the mesh's devices.
@@ -79,12 +79,12 @@ def _replicated(tree: T) -> T:
     return jax.lax.with_sharding_constraint(tree, PartitionSpec())
 
 
-def on_shards(split: Split, local: Callable[..., T], shared: PyTree, rows: PyTree) -> T:
+def on_shards(sharding: RowSharding, local: Callable[..., T], shared: PyTree, rows: PyTree) -> T:
     """Inside `row_parallel`: each device runs `local(total, shared, its rows)`, where `total` sums over devices."""
-    if split is None or not split.spec[0]:
+    if sharding is None or not sharding.spec[0]:
         return local(lambda values: values, shared, rows)
-    local = partial(local, partial(jax.lax.psum, axis_name=split.spec[0]))
-    specs = (PartitionSpec(), split.spec)
+    local = partial(local, partial(jax.lax.psum, axis_name=sharding.spec[0]))
+    specs = (PartitionSpec(), sharding.spec)
     return jax.shard_map(local, in_specs=specs, out_specs=PartitionSpec(), check_vma=False)(shared, rows)
 
 

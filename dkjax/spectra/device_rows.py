@@ -5,15 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Shaped, UInt32
 
-from dkjax.runtime.arrays import AnyArray
+from dkjax.runtime.annotations import AnyArray
 from dkjax.runtime.batching import batches
-from dkjax.runtime.devices import Split, on_host, row_parallel, split_of
+from dkjax.runtime.devices import RowSharding, on_host, row_parallel, row_sharding
 from dkjax.runtime.splitting import hash_entries
 
 
 @row_parallel()
 def describe_rows(
-    split: Split, batch: Shaped[Array, "*rows width"], mask: Shaped[Array, "*rows"]
+    sharding: RowSharding, batch: Shaped[Array, "*rows width"], mask: Shaped[Array, "*rows"]
 ) -> tuple[UInt32[Array, " flat"], Float[Array, " flat"], Bool[Array, "*rows"]]:
     """Each row's fingerprint, its squared norm (or 0 if it is masked), and whether it is used."""
     rows, used = batch.reshape(-1, batch.shape[-1]).astype(jnp.float32), mask != 0
@@ -27,10 +27,10 @@ def read_rows(batch: AnyArray, rows: Int[np.ndarray, " taken"]) -> Float[np.ndar
     """Some rows of a (..., width) batch on the host, without transferring the others."""
     if on_host(batch):
         return np.asarray(batch).reshape(-1, batch.shape[-1])[rows].astype(np.float32, copy=False)
-    parts = [_gather(split_of(batch), batch, part.arrays) for part in batches([rows], 128)]
+    parts = [_gather(row_sharding(batch), batch, part.arrays) for part in batches([rows], 128)]
     return np.concatenate(jax.device_get(parts))[: len(rows)]
 
 
 @row_parallel()
-def _gather(split: Split, batch: Array, rows: Int[Array, " taken"]) -> Float[Array, "taken width"]:
+def _gather(sharding: RowSharding, batch: Array, rows: Int[Array, " taken"]) -> Float[Array, "taken width"]:
     return batch.reshape(-1, batch.shape[-1])[rows].astype(jnp.float32)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PyTree, Shaped
 
 from dkjax.runtime.arrays import Tensor, units_last
 from dkjax.runtime.batching import fold_rows
-from dkjax.runtime.devices import Split, on_shards, row_parallel, split_of
+from dkjax.runtime.devices import RowSharding, on_shards, row_parallel, row_sharding
 
 CHUNK_ROWS = 4096
 MAX_WIDTH = 16_384
@@ -78,7 +78,7 @@ class Moments(NamedTuple):
         batch, mask = units_last(batch, mask, axis)
         if batch.shape[-1:] != (self.width,):
             raise ValueError(f"expected rows of width {self.width}, but the batch has shape {batch.shape}")
-        updated = _update(split_of(batch, mask, self), self, batch, mask)
+        updated = _update(row_sharding(batch, mask, self), self, batch, mask)
         # JAX may still be reading a host array in place when its owner overwrites it.
         return jax.block_until_ready(updated) if isinstance(batch, np.ndarray) else updated
 
@@ -126,12 +126,12 @@ def _outer(scale: Float[Array, ""], vector: Float[Array, " width"]) -> Float[Arr
 
 
 @row_parallel()
-def _update(split: Split, moments: Moments, batch: Array, mask: Array | None) -> Moments:
+def _update(sharding: RowSharding, moments: Moments, batch: Array, mask: Array | None) -> Moments:
     rows = batch.reshape(-1, moments.width)
     weights = jnp.ones(len(rows), jnp.float32) if mask is None else mask.reshape(-1).astype(jnp.float32)
-    if split is None:
+    if sharding is None:
         return _in_chunks(moments, rows, weights)
-    return moments.merge(on_shards(split, _pooled, jax.tree.map(jnp.zeros_like, moments), (rows, weights)))
+    return moments.merge(on_shards(sharding, _pooled, jax.tree.map(jnp.zeros_like, moments), (rows, weights)))
 
 
 def _in_chunks(moments: Moments, rows: Shaped[Array, "rows width"], weights: Float[Array, " rows"]) -> Moments:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float, Float32
 
-from dkjax.runtime.arrays import AnyArray
+from dkjax.runtime.annotations import AnyArray
 from dkjax.spectra.device_rows import read_rows
 
 MOST = 0.5  # of the trace

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt32, UInt64
 
-from dkjax.runtime.arrays import AnyArray
+from dkjax.runtime.annotations import AnyArray
 from dkjax.runtime.batching import join_rows, take_rows
 from dkjax.runtime.splitting import CopyCounter, find_families, fingerprint_sequences
 from dkjax.spectra.device_rows import read_rows

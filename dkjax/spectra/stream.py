@@ -10,9 +10,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from dkjax.runtime.arrays import AnyArray, Tensor, as_array, is_tensor, units_last
+from dkjax.runtime.annotations import AnyArray
+from dkjax.runtime.arrays import Tensor, as_array, is_tensor, units_last
 from dkjax.runtime.batching import Batcher, take_rows
-from dkjax.runtime.devices import on_host, split_of
+from dkjax.runtime.devices import on_host, row_sharding
 from dkjax.spectra.device_rows import describe_rows, read_rows
 from dkjax.spectra.moments import CHUNK_ROWS, MAX_WIDTH, Moments
 from dkjax.spectra.outliers import RowSizes, outlying_units
@@ -175,7 +176,7 @@ class SpectrumStream:
 
     def _measure(self, batch: Array, mask: AnyArray, origins: Origins) -> tuple[np.ndarray, np.ndarray]:
         """Add the batch to the moments and the row sizes. Returns each row's fingerprint and use."""
-        fingerprints, squares, used = describe_rows(split_of(batch, mask), batch, mask)
+        fingerprints, squares, used = describe_rows(row_sharding(batch, mask), batch, mask)
         # The device sums the moments while the host looks at the rows.
         self._moments = self._moments.update(batch, used)
         fingerprints, squares, used = map(np.asarray, (fingerprints, squares, used))

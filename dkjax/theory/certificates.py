@@ -11,7 +11,7 @@ from jax.scipy.special import xlog1py
 from jaxtyping import Array, Bool, Float
 
 from dkjax.network.layers import ACTIVATIONS, Layer, Network, forward, run
-from dkjax.runtime.arrays import AnyArray
+from dkjax.runtime.annotations import AnyArray
 from dkjax.runtime.checks import require_finite
 from dkjax.theory.arguments import Number, Numbers, PerLayer, Values, at_least, checked, fraction
 from dkjax.theory.numerics import bound_from_log, least, log_products, log_sum, ratio, round_up, rounding

@@ -9,7 +9,7 @@ from jaxtyping import Array
 from dkjax.network.ball import norms
 from dkjax.network.layers import Network, activations, forward
 from dkjax.network.rescaling import balanced, canonical
-from dkjax.runtime.arrays import AnyArray
+from dkjax.runtime.annotations import AnyArray
 from dkjax.runtime.checks import regression_rows
 from dkjax.spectra.gram import degrees_of_freedom, gram_eigenvalues
 from dkjax.theory import bounds, rates

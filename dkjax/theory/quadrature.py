@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from dkjax.network.ball import Radii
 from dkjax.network.layers import Layer, Network, activations, forward, layer_shapes
 from dkjax.network.rescaling import canonical_scales, rescale
-from dkjax.runtime.arrays import AnyArray
+from dkjax.runtime.annotations import AnyArray
 from dkjax.runtime.checks import require_finite
 from dkjax.spectra.gram import degrees_of_freedom, gram_eigh, leverage_scores
 from dkjax.theory.approximation import approximation_bound, class_radii, teacher_radii, unit_measure

@@ -8,7 +8,7 @@ import numpy as np
 
 from dkjax.network.layers import Network, activations
 from dkjax.network.rescaling import canonical
-from dkjax.runtime.arrays import AnyArray
+from dkjax.runtime.annotations import AnyArray
 from dkjax.runtime.checks import regression_rows
 from dkjax.runtime.tabular import Tabular
 from dkjax.spectra.spectrum import Spectrum

@@ -13,7 +13,7 @@ from scipy.special import gammaln
 
 from dkjax.network.ball import Radii
 from dkjax.network.layers import Layer, Network
-from dkjax.runtime.arrays import AnyArray
+from dkjax.runtime.annotations import AnyArray
 from dkjax.spectra.gram import gram
 from dkjax.theory.arguments import PerLayer, Scalar, Values, at_least, positive
 from dkjax.theory.numerics import ratio

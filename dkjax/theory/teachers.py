@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from dkjax.network.ball import Radii
 from dkjax.network.layers import Layer, Network, activations, forward
-from dkjax.runtime.arrays import AnyArray
+from dkjax.runtime.annotations import AnyArray
 from dkjax.spectra.gram import degrees_of_freedom, gram_eigenvalues
 from dkjax.theory.approximation import teacher_radii
 from dkjax.theory.arguments import PerLayer, Scalar, Values, at_least, fraction, per_hidden_layer, positive

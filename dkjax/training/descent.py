@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from dkjax.runtime.annotations import AnyArray, RandomKey
 from dkjax.runtime.batching import count_rows
-from dkjax.runtime.devices import Split, is_traced, row_parallel, split_of
+from dkjax.runtime.devices import RowSharding, is_traced, row_parallel, row_sharding
 from dkjax.runtime.progress import MAX_STEPS_IN_ROUND, Progress, round_length, silent
 
 Params = TypeVar("Params")
@@ -53,25 +53,33 @@ def descend(
     rows are shuffled once and then visited in turn, which is cheaper and less noisy than sampling them.
     `step_work`, a step's multiply-adds, sets how often `progress` is called, and has no effect on the result.
     """
-    split = split_of(jax.tree.leaves(data)[0], data, mask, params, task)
+    sharding = row_sharding(jax.tree.leaves(data)[0], data, mask, params, task)
     if batch_size is not None and batch_size >= count_rows(data):
         batch_size = None
-    state, order = _start(split, key, params, task, data, mask, shuffle=batch_size is not None, steps=steps)
+    state, order = _start(sharding, key, params, task, data, mask, shuffle=batch_size is not None, steps=steps)
     if is_traced((state, task, data, mask)):
-        state = _all_steps(split, state, task, data, mask, order, 0, steps, batch_size=batch_size)
+        state = _all_steps(sharding, state, task, data, mask, order, 0, steps, batch_size=batch_size)
         return state.params, state.losses
     length = round_length(step_work, MAX_STEPS_IN_ROUND)
     for first in range(0, steps, length):
         progress("training", first / steps)
         last = min(first + length, steps)
-        state = _one_round(split, state, task, data, mask, order, first, last, batch_size=batch_size)
+        state = _one_round(sharding, state, task, data, mask, order, first, last, batch_size=batch_size)
         jax.block_until_ready(state.cursor)
     return state.params, state.losses
 
 
 @row_parallel(static=("shuffle", "steps"))
 def _start(
-    split: Split, key: RandomKey, params: PyTree, task: Task, data: PyTree, mask: Mask, *, shuffle: bool, steps: int
+    sharding: RowSharding,
+    key: RandomKey,
+    params: PyTree,
+    task: Task,
+    data: PyTree,
+    mask: Mask,
+    *,
+    shuffle: bool,
+    steps: int,
 ) -> tuple[DescentState, Int[Array, " rows"] | None]:
     """The first state, and the order in which to visit the rows. Unused rows come last."""
     params = task.project(params)
@@ -83,7 +91,7 @@ def _start(
 
 
 def _descend(
-    split: Split,
+    sharding: RowSharding,
     state: DescentState,
     task: Task,
     data: PyTree,
@@ -102,8 +110,8 @@ def _descend(
             return jnp.mean(task.row_losses(params, data), where=mask)
         rows = order[(cursor + jnp.arange(batch_size)) % used]
         batch = jax.tree.map(lambda column: column[rows], data)
-        if split:
-            batch = jax.lax.with_sharding_constraint(batch, split.spec)
+        if sharding:
+            batch = jax.lax.with_sharding_constraint(batch, sharding.spec)
         return jnp.mean(task.row_losses(params, batch))
 
     def step(index: Int[ArrayLike, ""], state: DescentState) -> DescentState:

@@ -16,7 +16,7 @@ from dkjax.network.layers import Network, Sizes, init_network, run
 from dkjax.runtime.annotations import Numbers, RandomKey
 from dkjax.runtime.batching import fold_rows
 from dkjax.runtime.checks import regression_rows
-from dkjax.runtime.devices import Split, on_shards, row_parallel, split_of
+from dkjax.runtime.devices import RowSharding, on_shards, row_parallel, row_sharding
 from dkjax.runtime.progress import Progress, silent
 from dkjax.training.descent import Mask, descend, rise_and_fall
 from dkjax.training.fingerprint import fingerprint
@@ -102,7 +102,7 @@ def fit_erm(
     network, losses = descend(
         key, start, task, (x, y), mask, steps=steps, batch_size=batch_size, step_work=work, progress=progress
     )
-    return _report(split_of(x, network), network, losses, task.radii, (x, y), mask)
+    return _report(row_sharding(x, network), network, losses, task.radii, (x, y), mask)
 
 
 def _as_floats(tree: PyTree) -> PyTree:
@@ -161,9 +161,9 @@ class _LeastSquares(NamedTuple):
 
 
 @row_parallel()
-def _report(split: Split, network: Network, losses: Array, radii: Radii, rows: Rows, mask: Mask) -> ErmFit:
+def _report(sharding: RowSharding, network: Network, losses: Array, radii: Radii, rows: Rows, mask: Mask) -> ErmFit:
     used = jnp.ones(len(rows[0])) if mask is None else mask
-    risk, gradient = on_shards(split, _risk_and_gradient, network, (rows, used / jnp.sum(used)))
+    risk, gradient = on_shards(sharding, _risk_and_gradient, network, (rows, used / jnp.sum(used)))
     found, limits = norms(network), radii.per_layer(len(network.layers))
     binding = Radii(found.weight >= ON_SPHERE * limits.weight, found.bias >= ON_SPHERE * limits.bias)
     projected = jax.tree.map(_projected_gradient, gradient, network, radii.like(network))
