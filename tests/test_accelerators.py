@@ -13,7 +13,7 @@ from dkjax.models.model import read_model
 from dkjax.posterior import predictive, samplers, sampling
 from dkjax.posterior.density import Architecture, Problem
 from dkjax.shrinking.sensitivities import _pulled_back
-from dkjax.spectra.device_rows import _gather, describe_rows
+from dkjax.spectra.device_rows import _gather, measure_batch
 from tests import oracles
 
 X = np.random.default_rng(0).standard_normal((64, 3)).astype("f")
@@ -44,7 +44,7 @@ def streaming(key, x):
     rows, used = jnp.tile(x, (200, 1)), jnp.ones(12_800, bool)
     return (
         dk.Moments.zeros(3).update(rows, used),
-        describe_rows(None, rows, used),
+        measure_batch(None, dk.Moments.zeros(3), rows, used),
         _gather(None, rows, jnp.arange(8)),
     )
 

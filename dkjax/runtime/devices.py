@@ -38,7 +38,7 @@ def row_sharding(rows: PyTree, *others: PyTree) -> RowSharding:
     """How `rows` are sharded. Unsharded rows still join any explicit mesh that they or the `others` are on."""
 
     def on_meshes(tree: PyTree) -> list[NamedSharding]:
-        arrays = (jax.typeof(leaf) if is_traced(leaf) else leaf for leaf in jax.tree.leaves(tree))
+        arrays = (jax.typeof(leaf) if isinstance(leaf, jax.core.Tracer) else leaf for leaf in jax.tree.leaves(tree))
         shardings = (getattr(array, "sharding", None) for array in arrays)
         return [sharding for sharding in shardings if isinstance(sharding, NamedSharding)]
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PyTree, Shaped
 
 from dkjax.runtime.arrays import Tensor, units_last
 from dkjax.runtime.batching import fold_rows
-from dkjax.runtime.devices import RowSharding, on_shards, row_parallel, row_sharding
+from dkjax.runtime.devices import RowSharding, has_accelerator, on_shards, row_parallel, row_sharding
 
 CHUNK_ROWS = 4096
 MAX_WIDTH = 16_384
@@ -125,8 +125,8 @@ def _outer(scale: Float[Array, ""], vector: Float[Array, " width"]) -> Float[Arr
     return scale * bands[i, :, None] * bands[j, None, :]
 
 
-@row_parallel()
-def _update(sharding: RowSharding, moments: Moments, batch: Array, mask: Array | None) -> Moments:
+def add_batch(sharding: RowSharding, moments: Moments, batch: Array, mask: Array | None) -> Moments:
+    """`Moments.update` without its checks, for use inside `row_parallel`."""
     rows = batch.reshape(-1, moments.width)
     weights = jnp.ones(len(rows), jnp.float32) if mask is None else mask.reshape(-1).astype(jnp.float32)
     if sharding is None:
@@ -134,10 +134,13 @@ def _update(sharding: RowSharding, moments: Moments, batch: Array, mask: Array |
     return moments.merge(on_shards(sharding, _pooled, jax.tree.map(jnp.zeros_like, moments), (rows, weights)))
 
 
+_update = row_parallel()(add_batch)
+
+
 def _in_chunks(moments: Moments, rows: Shaped[Array, "rows width"], weights: Float[Array, " rows"]) -> Moments:
     """One long float32 product would lose digits, and need a centred copy of all the rows."""
     # Shorter sums give a narrow layer more digits at little cost, and keep a middling one in a CPU's cache.
-    size = 1024 if moments.width <= 128 or 768 < moments.width <= 2048 else CHUNK_ROWS
+    size = 1024 if moments.width <= (128 if has_accelerator() else 2048) else CHUNK_ROWS
     return fold_rows(lambda moments, *chunk: moments.merge(_of_rows(*chunk)), moments, rows, weights, size)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Float32
 
 from dkjax.runtime.annotations import AnyArray
-from dkjax.spectra.device_rows import read_rows
+from dkjax.spectra.device_rows import LowestRows
 
 MOST = 0.5  # of the trace
 ROW_OCTAVES = 5  # an outlying row's squared norm is over 2^5 times that of nine rows in ten
@@ -54,24 +54,23 @@ class RowSizes:
     """A histogram of a stream's squared row norms, with one bin for each power of two, and its largest rows."""
 
     def __init__(self, width: int) -> None:
-        self.largest = np.zeros((0, width), np.float32)
-        self._squares = np.zeros(0)
-        self._names: list[str] = []
+        self._largest = LowestRows(np.zeros(NAMED_ROWS, np.float32), width)  # ranked by minus the squared norm
+        self._names = [""] * NAMED_ROWS
         self._counts, self._sums = np.zeros(256), np.zeros(256)
 
     def add(self, squares: Float32[np.ndarray, " rows"], batch: AnyArray, name: Callable[[int], str]) -> None:
         """Rows at zero, which masked ones are, do not count."""
         bins = squares.view(np.int32) >> 23  # the exponent's eight bits
-        self._counts += np.bincount(bins[bins > 0], minlength=256)
+        self._counts[1:] += np.bincount(bins, minlength=256)[1:]
         self._sums += np.bincount(bins, squares, 256)
-        larger = np.flatnonzero(squares > (self._squares[-1] if len(self._squares) == NAMED_ROWS else 0))
+        larger = np.flatnonzero(squares > -self._largest.ranks[-1])
         if len(larger):
             larger = larger[np.argsort(-squares[larger])[:NAMED_ROWS]]
             names = [*self._names, *map(name, larger.tolist())]
-            squares = np.concatenate([self._squares, squares[larger]])
-            kept = np.argsort(-squares, kind="stable")[:NAMED_ROWS]
-            self.largest = np.concatenate([self.largest, read_rows(batch, larger)])[kept]
-            self._squares, self._names = squares[kept], [names[index] for index in kept]
+            self._names = [names[place] for place in self._largest.offer(-squares[larger], batch, larger)]
+
+    def largest(self) -> Float[np.ndarray, "few width"]:
+        return self._largest.first(int(np.count_nonzero(self._largest.ranks)))
 
     def outliers(self) -> Outliers | None:
         ordinary = np.searchsorted(np.cumsum(self._counts), 0.9 * self._counts.sum())

@@ -14,10 +14,10 @@ from dkjax.runtime.annotations import AnyArray
 from dkjax.runtime.arrays import Tensor, as_array, is_tensor, units_last
 from dkjax.runtime.batching import Batcher, take_rows
 from dkjax.runtime.devices import on_host, row_sharding
-from dkjax.spectra.device_rows import describe_rows, read_rows
+from dkjax.spectra.device_rows import RowFacts, measure_batch, read_row
 from dkjax.spectra.moments import CHUNK_ROWS, MAX_WIDTH, Moments
 from dkjax.spectra.outliers import RowSizes, outlying_units
-from dkjax.spectra.reservoir import Origins, Reservoir, Rows
+from dkjax.spectra.reservoir import Offer, Origins, Reservoir
 from dkjax.spectra.spectrum import Spectrum
 
 Batches = Tensor | Iterable[Tensor]
@@ -76,10 +76,20 @@ class _Part(NamedTuple):
     origins: Origins
 
 
+class _Summed(NamedTuple):
+    """A batch that is in the moments, and whose rows the host has yet to look at."""
+
+    batch: AnyArray
+    facts: RowFacts
+    origins: Origins
+    """Of the real rows. A chunk may have more, which fill it up."""
+
+
 class SpectrumStream:
     """Takes batches of any shape, and compiles for two shapes at most.
 
     Device batches shaped like the first go straight in. The rest are regrouped on the host into chunks of one size.
+    The host looks at a batch's rows while the device sums the next, so that an accelerator never waits for it.
     """
 
     def __init__(self, name: str) -> None:
@@ -87,6 +97,7 @@ class SpectrumStream:
         self._first_shape: tuple[int, ...] = ()
         self._sequences = self._rows = 0
         self._grouped = self._has_positions = False
+        self._waiting: _Summed | None = None
 
     def add(
         self,
@@ -109,18 +120,23 @@ class SpectrumStream:
         if isinstance(batch, jax.Array) and self._goes_straight_in(batch):
             self._flush()
             origins = self._origins(np.arange(len(batch)), math.prod(batch.shape[1:-1]), labels)
-            self._reservoir.add(Rows(batch, *self._measure(batch, used, origins), origins))
+            # The copy is for a caller that donates its batch to another program before the rows are looked at.
+            self._sum(batch if on_host(batch) else batch.copy(), used, origins)
         else:
             self._regroup(np.asarray(batch), np.asarray(used), labels)
+        if self._waiting is not None and on_host(self._waiting.batch):
+            self._inspect_waiting()  # the caller may overwrite its memory
         self._sequences += len(batch) - padding
 
     def finish(self) -> Spectrum:
         if not self._first_shape:
             raise ValueError(f"there are no rows in {self.name}")
         self._flush()
+        self._inspect_waiting()
+        self._reservoir.flush()
         plain = spectrum_of_moments(self._moments, self.name)
         distinct = min(self._reservoir.counter.distinct_rows(), plain.rows)
-        sample = self._reservoir.sample(self._sizes.largest, plain.rows, grouped=self._grouped)
+        sample = self._reservoir.sample(self._sizes.largest(), plain.rows, grouped=self._grouped)
         outliers = tuple(filter(None, [self._sizes.outliers(), *plain.outliers]))
         return Spectrum(plain.rows, distinct, plain.mean, plain.covariance, sample, outliers)
 
@@ -146,7 +162,8 @@ class SpectrumStream:
         return not batch.is_fully_addressable or (batch.shape == self._first_shape and not worth_regrouping)
 
     def _origins(self, entries: Int[np.ndarray, " entries"], length: int, labels: Labels | None) -> Origins:
-        entry, position = np.repeat(entries, length), np.tile(np.arange(length), len(entries))
+        entry = entries if length == 1 else np.repeat(entries, length)
+        position = np.broadcast_to(np.arange(length), (len(entries), length)).ravel()
         return Origins(self._sequences + entry, position, None if labels is None else labels[entry])
 
     def _regroup(self, batch: np.ndarray, used: np.ndarray, labels: Labels | None) -> None:
@@ -160,29 +177,30 @@ class SpectrumStream:
                 self._add_chunk(chunk.arrays, chunk.rows)
 
     def _add_chunk(self, chunk: _Part, real: int) -> None:
-        origins, used = take_rows(chunk.origins, slice(real)), chunk.used & (np.arange(len(chunk.used)) < real)
-        fingerprints, _ = self._measure(jax.device_put(chunk.values), used, origins)
-        rows = Rows(chunk.values[:real], fingerprints[:real], used[:real], origins)
-        if self._has_positions:
-            self._reservoir.add_piece(rows)
-        else:
-            self._reservoir.add(rows)
-        jax.block_until_ready(self._moments)  # the device may be reading the caller's memory
+        used = chunk.used.copy()
+        used[real:] = False
+        self._sum(chunk.values, used, take_rows(chunk.origins, slice(real)))
 
     def _flush(self) -> None:
         for chunk in self._batcher.flush():
             self._add_chunk(chunk.arrays, chunk.rows)
-        self._reservoir.flush()
 
-    def _measure(self, batch: Array, mask: AnyArray, origins: Origins) -> tuple[np.ndarray, np.ndarray]:
-        """Add the batch to the moments and the row sizes. Returns each row's fingerprint and use."""
-        fingerprints, squares, used = describe_rows(row_sharding(batch, mask), batch, mask)
-        # The device sums the moments while the host looks at the rows.
-        self._moments = self._moments.update(batch, used)
-        fingerprints, squares, used = map(np.asarray, (fingerprints, squares, used))
+    def _sum(self, batch: AnyArray, mask: AnyArray, origins: Origins) -> None:
+        sharding = row_sharding(batch, mask, self._moments.rows.high)
+        self._moments, facts = measure_batch(sharding, self._moments, batch, mask)
+        self._inspect_waiting()
+        self._waiting = _Summed(batch, facts if on_host(batch) else jax.copy_to_host_async(facts), origins)
+
+    def _inspect_waiting(self) -> None:
+        """Refuse rows that are not finite, note the sizes of the others, and offer them to the sample."""
+        if self._waiting is None:
+            return
+        (batch, facts, origins), self._waiting = self._waiting, None
+        real = len(origins.sequence)
+        fingerprints, squares, used = (np.asarray(values)[:real] for values in facts)
         if not np.isfinite(squares).all():
             row = int(np.argmin(np.isfinite(squares)))
-            (values,) = read_rows(batch, np.array([row]))
+            values = read_row(batch, row)
             fault = "a value too large to square" if np.isfinite(values).all() else "a NaN or an infinity"
             raise ValueError(f"{fault} in {self.name}, at row {self._rows + row}, column {np.argmax(abs(values))}")
 
@@ -191,8 +209,12 @@ class SpectrumStream:
             return f"({sequence}, {position})" if self._has_positions else str(sequence)
 
         self._sizes.add(squares, batch, name)
-        self._rows += len(origins.sequence)
-        return fingerprints, used.ravel()
+        self._rows += real
+        offer = Offer(batch, fingerprints, used, origins)
+        if self._has_positions and isinstance(batch, np.ndarray):
+            self._reservoir.add_piece(offer)
+        else:
+            self._reservoir.add(offer)
 
 
 def _fingerprint_labels(groups: Tensor, count: int) -> Labels:
