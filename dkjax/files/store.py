@@ -15,7 +15,7 @@ MODEL_FILE = "model.safetensors"  # in the folder that `dkjax fit` writes
 
 
 def save(result: object, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Write a network, spectrum, analysis, shrunk model, posterior or fitted `Regressor` to one file.
+    """Write a network, spectrum, analysis, shrunk model, posterior or `Regressor` to one file.
 
     The file appears whole or not at all, and an existing one is replaced only with `overwrite=True`.
     """

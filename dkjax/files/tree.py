@@ -27,8 +27,6 @@ def encode(value: object, tensors: Tensors, place: str = "") -> object:
         return {key: encode(item, tensors, f"{place}/{quote(key, safe='')}") for key, item in items.items()}
 
     if record := record_of(value):
-        if not all(hasattr(value, record.attribute(name)) for name in record.fields):
-            raise ValueError(f"dkjax cannot save a {type(value).__name__} that has not been fitted")
         names = [*record.fields, *(name for name in record.optional if hasattr(value, record.attribute(name)))]
         fields = {name: getattr(value, record.attribute(name)) for name in names}
         return {"kind": record.kind, "fields": each(record.before_saving(fields))}

@@ -75,9 +75,24 @@ def test_what_cannot_be_saved_is_named_and_leaves_no_file(network, tmp_path):
         dk.save([network], tmp_path / "net")
     with pytest.raises(TypeError, match="the set at /hidden"):
         dk.save(dk.load(SAVED / "v1" / "regressor_erm.safetensors").set_params(hidden={3}), tmp_path / "net")
-    with pytest.raises(ValueError, match="has not been fitted"):
-        dk.save(dk.Regressor(), tmp_path / "net")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_regressor_that_is_not_fitted_keeps_its_settings_in_both_formats(tmp_path):
+    regressor = dk.Regressor("bayes", steps=7)
+    dk.save(regressor, tmp_path / "new")
+    fields = regressor.get_params() | {"start": {"tuple": [72, 72, 72]}}
+    entries = {"format": "dkjax", "version": "1", "tree": json.dumps({"kind": "Regressor", "fields": fields})}
+    safetensors.numpy.save_file({}, tmp_path / "old", entries)
+    assert vars(dk.load(tmp_path / "old")) == vars(dk.load(tmp_path / "new")) == vars(regressor)
+
+
+def test_a_regressor_with_part_of_a_fit_is_called_damaged(tmp_path):
+    regressor = dk.load(SAVED / "v1" / "regressor_erm.safetensors")
+    del regressor.encoding_
+    dk.save(regressor, tmp_path / "model")
+    with pytest.raises(ValueError, match=r"damaged.*no encoding"):
+        dk.load(tmp_path / "model")
 
 
 def test_settings_that_a_file_has_no_node_for_are_saved_as_their_nearest(tmp_path):

@@ -1,8 +1,22 @@
-"""How a fitted `Regressor` is saved."""
+"""How a `Regressor` is saved."""
 
 import numpy as np
 
 from dkjax.files.record import Fields, Record, Stored
+
+_LEARNED = (
+    *("network", "posterior", "calibration", "sizing", "encoding", "target", "flat_target", "n_features"),
+    "noise",  # for "erm", the root mean square of each output's standardised held-out residuals
+    "conformal",
+    "units",  # what stood beside the numbers of a column, such as "kg", by the column's name
+)
+
+
+def _fitted_or_not(fields: Fields, like: object) -> Fields:
+    lacking = [name for name in _LEARNED if name not in fields]
+    if 0 < len(lacking) < len(_LEARNED):
+        raise ValueError(f"it is damaged (its regressor has no {lacking[0]})")
+    return fields
 
 
 def _without_generator(fields: Fields) -> Fields:
@@ -14,6 +28,8 @@ def _regressor_from_format_1(fields: Fields) -> Fields:
     """Format 1 used scikit-learn's attribute names, and worked out a network's intervals from held-out targets."""
     from dkjax.regression.conformal import Conformal
 
+    if not any(name.endswith("_") for name in fields):  # not fitted
+        return fields
     fields = {name.removesuffix("_").removesuffix("_in"): value for name, value in fields.items()} | {"units": {}}
     if fields["calibration"] is not None:
         return fields | {"noise": None, "conformal": fields["calibration"].fields["conformal"]}
@@ -41,14 +57,18 @@ RECORDS = [
         "regressor",
         "dkjax.regression.regressor:Regressor",
         (
-            *("method", "hidden", "start", "radius", "activation", "steps", "sampler", "effort", "impute"),
+            "method",
+            "hidden",
+            "start",
+            "radius",
+            "activation",
+            "steps",
+            "sampler",
+            "effort",
+            "impute",
             "random_state",
-            *("network", "posterior", "calibration", "sizing", "encoding", "target", "flat_target", "n_features"),
-            "noise",  # for "erm", the root mean square of each output's standardised held-out residuals
-            "conformal",
-            "units",  # what stood beside the numbers of a column, such as "kg", by the column's name
         ),
-        optional=("feature_names", "missing_words"),
+        optional=(*_LEARNED, "feature_names", "missing_words"),
         attributes={
             "network": "network_",
             "noise": "noise_",
@@ -65,6 +85,7 @@ RECORDS = [
             "missing_words": "missing_words_",
         },
         before_saving=_without_generator,
+        after_loading=_fitted_or_not,
         format_1="Regressor",
         from_format_1=_regressor_from_format_1,
     ),
