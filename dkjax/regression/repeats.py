@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, UInt
 from numpy.typing import ArrayLike
 
 from dkjax.regression.encoding import Scaling
@@ -46,14 +46,29 @@ def find_repeats(
         if np.shape(groups) != (rows,):
             raise ValueError(f"groups needs one label for each of the {rows} rows, not {np.shape(groups)}")
         groups = pd.factorize(np.asarray(groups))[0]
-    features = pd.util.hash_pandas_object(table, index=False).to_numpy()  # pyright: ignore[reportAttributeAccessIssue]
-    copies = find_families(features)
+    features = _hashes(table)
+    copies, is_counter = find_families(features), np.array([_is_counter(column) for _, column in table.items()])
     if len(copies.sizes) < rows:
         kept = _in_lowest_terms(find_families(features, y, np.zeros(rows) if groups is None else groups))
         table, y, groups = table.iloc[kept], y[kept], None if groups is None else groups[kept]
         copies = _copies(table, y, find_families(features[kept]))
+    elif is_counter.any() and not is_counter.all():  # Numbering the rows does not make a copy a new observation.
+        others = table.loc[:, ~is_counter]
+        copies = find_families(_copies(others, y, find_families(_hashes(others))).of_row, y)
     families = copies if groups is None else find_families(copies.of_row, groups=groups)
     return Dataset(table, y, copies, families, rows)
+
+
+def _hashes(table: pd.DataFrame) -> UInt[np.ndarray, " rows"]:
+    return pd.util.hash_pandas_object(table, index=False).to_numpy()  # pyright: ignore[reportAttributeAccessIssue]
+
+
+def _is_counter(column: pd.Series) -> bool:
+    """Whether a column numbers the rows, from any start and in any order."""
+    if column.dtype.kind not in "iuf":
+        return False
+    values = column.to_numpy(float, na_value=np.nan)
+    return bool(np.ptp(values) == len(values) - 1 and np.all(np.diff(np.sort(values)) == 1))
 
 
 def _in_lowest_terms(equal: Families) -> Bool[np.ndarray, " rows"]:
@@ -72,10 +87,11 @@ def _copies(table: pd.DataFrame, y: Float[np.ndarray, "rows outputs"], cells: Fa
         most_levels = count // 2
     else:
         most_levels = 0
-    if _chance_of_a_known_cell(table, cells, most_levels) >= 0.5:
-        by_nature = np.ones(len(y), bool)
-    else:
-        by_nature = _replicated(y, cells)[cells.of_row]
+    chance, replicated = _chance_of_a_known_cell(table, cells, most_levels), _replicated(y, cells)
+    # Many replicated points that lie on no grid are a sample of points, and a new row will be at another one.
+    if chance == 0 and replicated.sum() > FEW_VALUES and _chance_of_a_known_cell(table, cells, count) < 0.5:
+        replicated[:] = False
+    by_nature = replicated[cells.of_row] | (chance >= 0.5)
     # Even in such a cell, two measurements of a continuous target are equal only if one is a copy.
     coarse = deterministic | np.all([_coarse(column, cells) for column in y.T], axis=0)
     observations = np.where(coarse, len(y) + np.arange(len(y)), targets)

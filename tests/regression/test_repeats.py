@@ -145,3 +145,18 @@ def test_a_table_of_categories_is_fitted_to_its_noise(random):
     model = dk.Regressor(**MEMORISING).fit(table, np.round(y))
     assert model.sizing_.errors["small"] == pytest.approx((0.5**2 + 1 / 12) ** 0.5, rel=0.2)
     assert_honest(model, new, np.round(y_new))
+
+
+@pytest.mark.parametrize(("columns", "independent"), [(3, 50), (1, 750)])
+def test_many_noisy_measurements_of_scattered_points_count_once(random, columns, independent):
+    """With one column, the points are levels such as ages, and a new row will have one of them."""
+    table = pd.DataFrame(np.repeat(random.standard_normal((50, columns)), 15, axis=0))
+    assert find_repeats(table, random.standard_normal((750, 1))).independent_rows == independent
+
+
+@pytest.mark.parametrize(("levels", "independent"), [(1000, 100), (2, 300)])
+def test_a_row_number_does_not_hide_copies(random, levels, independent):
+    """Rows of two levels are equal by nature, so they count each."""
+    rows = np.tile(random.integers(levels, size=(100, 4)), (3, 1))
+    table = pd.DataFrame(rows[:, :3]).assign(number=1001 + random.permutation(300))
+    assert find_repeats(table, rows[:, 3:].astype(float)).independent_rows == independent
