@@ -1,10 +1,38 @@
 """The facts of a fitted table, for scripts and in words."""
 
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import pandas as pd
 
 from dkjax.regression.regressor import Regressor
+
+
+class ColumnFacts(TypedDict):
+    """A column has either categories, or a least and a greatest value."""
+
+    categories: NotRequired[list[str]]
+    low: NotRequired[float]
+    high: NotRequired[float]
+    missing: int
+
+
+class Facts(TypedDict):
+    """What `dkjax fit --json` prints."""
+
+    target: str
+    method: str
+    rows_read: int
+    rows_dropped: int
+    columns: dict[str, ColumnFacts]
+    left_out: dict[str, str]
+    layers: list[dict[str, float]]
+    lam: float
+    radius: float
+    parameters: dict[str, int]
+    held_out_rows: int
+    held_out_rmse: dict[str, float]
+    notes: list[str]
+    posterior: dict[str, object] | None
 
 
 def facts(
@@ -14,19 +42,18 @@ def facts(
     rows_read: int,
     rows_dropped: int,
     left_out: dict[str, str],
-) -> dict[str, Any]:
-    """What `dkjax fit` reports, as JSON values."""
+) -> Facts:
     sizing = regressor.sizing_
     columns = [*features.items(), (target.name, target)]
     categories = [*regressor.encoding_.categories, None]
     layers = zip(sizing.trained, sizing.dead, sizing.dof, sizing.chosen, strict=True)
     return {
-        "target": target.name,
+        "target": str(target.name),
         "method": regressor.method,
         "rows_read": rows_read,
         "rows_dropped": rows_dropped,
         "columns": {
-            name: _column(values, known) for (name, values), known in zip(columns, categories, strict=True)
+            str(name): _column(values, known) for (name, values), known in zip(columns, categories, strict=True)
         },
         "left_out": left_out,
         "layers": [
@@ -42,7 +69,7 @@ def facts(
     }
 
 
-def _posterior(regressor: Regressor) -> dict[str, Any] | None:
+def _posterior(regressor: Regressor) -> dict[str, object] | None:
     if regressor.posterior_ is None or regressor.calibration_ is None:
         return None
     return regressor.posterior_.verdict._asdict() | {
@@ -52,23 +79,23 @@ def _posterior(regressor: Regressor) -> dict[str, Any] | None:
     }
 
 
-def _column(values: pd.Series, categories: list[str] | None) -> dict[str, Any]:
-    missing = {"missing": int(values.isna().sum())}
+def _column(values: pd.Series, categories: list[str] | None) -> ColumnFacts:
+    missing = int(values.isna().sum())
     if categories is not None:
-        return {"categories": [name for name in categories if name]} | missing
-    return {"low": float(values.min()), "high": float(values.max())} | missing
+        return {"categories": [name for name in categories if name], "missing": missing}
+    return {"low": float(values.min()), "high": float(values.max()), "missing": missing}
 
 
-def column_in_words(column: dict[str, Any]) -> str:
+def column_in_words(column: ColumnFacts) -> str:
     if "categories" in column:
         names = column["categories"]
         text = ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
     else:
-        text = f"{column['low']:.6g} to {column['high']:.6g}"
+        text = f"{column.get('low'):.6g} to {column.get('high'):.6g}"
     return text + (f" ({column['missing']:,} missing)" if column["missing"] else "")
 
 
-def in_words(found: dict[str, Any], regressor: Regressor) -> str:
+def in_words(found: Facts, regressor: Regressor) -> str:
     dropped = (
         f"dropped {found['rows_dropped']:,} with no {found['target']}" if found["rows_dropped"] else "dropped none"
     )

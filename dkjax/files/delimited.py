@@ -5,14 +5,17 @@ import io
 import logging
 import re
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 from bs4 import UnicodeDammit
 
-from dkjax.files.headers import ROWS_SEARCHED, filled_width, find_header
+from dkjax.files.headers import ROWS_SEARCHED, RULE, filled_width, find_header
 from dkjax.files.options import ReadOptions
+from dkjax.regression.cells import MISSING, fold, tidy
+from dkjax.regression.columns import NO_NUMBER, QUANTITY
 from dkjax.regression.encoding import require_few_cells, require_few_inputs
 
 MAX_BYTES = 2 * 10**9
@@ -47,14 +50,16 @@ def read_delimited(
     if separator == " ":
         lines = [" ".join(line.split()) for line in lines]
     widest = max(len(row) for line, row in heads[separator].items() if line >= start)
-    cells = _parse(lines, separator, max(start, 1), max(widest, 1))
+    cells = _parse(lines, separator, max(start, 1), width, max(widest, 1))
     if width == 1:  # Here a blank line is how a missing value looks.
         return cells, separator
     # pandas pads a short row, which would hide a lost cell and shift the ones after it.
     padded = ((line, next(_rows(lines, separator, line))[1]) for line in cells.loc[cells[width - 1] == ""].index)
     short = {line: row for line, row in padded if len(row) < width}
     for line, row in short.items():
-        if filled_width(row):
+        if re.fullmatch(RULE, tidy("".join(row))):
+            notes.append(f"Skipped line {line}, a row of dashes.")
+        elif filled_width(row):
             raise ValueError(
                 f"Line {line} has {len(row)} of the table's {width} cells: {lines[line - 1][:60]!r}. "
                 "Write out its empty cells, or delete the line."
@@ -91,14 +96,14 @@ def _rows(lines: list[str], separator: str, first: int = 1) -> Iterator[tuple[in
         start = first + reader.line_num
 
 
-def _parse(lines: list[str], separator: str, start: int, width: int) -> pd.DataFrame:
+def _parse(lines: list[str], separator: str, start: int, width: int, widest: int) -> pd.DataFrame:
     # Titles are blanked rather than cut, so that pandas' messages count lines as the file does.
     text = "\n" * (start - 1) + "\n".join(lines[start - 1 :])
     try:
         cells = pd.read_csv(
             io.BytesIO(text.encode()),
             sep=separator,
-            names=range(width),
+            names=range(widest),
             skiprows=start - 1,
             dtype=pd.ArrowDtype(pa.large_string()),  # Many times faster than through Python strings.
             na_filter=False,
@@ -112,18 +117,25 @@ def _parse(lines: list[str], separator: str, start: int, width: int) -> pd.DataF
     if cells.index[-1] < len(lines):  # Some quoted cells span lines.
         breaks = cells.apply(lambda column: column.str.count("\n")).sum(axis=1)
         cells.index += (breaks.cumsum() - breaks).to_numpy(int)
-        for line, *row in cells.loc[breaks.to_numpy() > 0].itertuples():
-            _refuse_merged_rows(lines, line, row, separator)
+        _refuse_joined_rows(cells, cells.index[breaks.to_numpy() > 0], separator, width, lines[start - 1])
     return cells.rename_axis("Line")
 
 
-def _refuse_merged_rows(lines: list[str], first: int, row: list[str], separator: str) -> None:
-    """Two stray quotes make one cell of the rows between them. Prose differs by the space after its commas."""
-    cell, last = next(cell for cell in row if "\n" in cell), first + "".join(row).count("\n")
-    fewest = min(text.count(separator) for text in (cell, lines[first - 1], lines[last - 1]))
-    is_prose = separator == "," and not re.search(r",\S", cell) and ", " not in lines[0]
-    if fewest >= max(filled_width(row) - 1, len(row) > 1) and not is_prose:
-        raise ValueError(
-            f"Line {first} opens a quote that closes on line {last}, which would make one row of those lines. "
-            'Put each cell that holds a quote in quotes, and double its own: "5"" nail".'
-        )
+def _refuse_joined_rows(cells: pd.DataFrame, spanning: pd.Index, separator: str, width: int, header: str) -> None:
+    """Two stray quotes make one cell of the rows between them. Then most of its lines would fit the table."""
+    is_numeric = [column.iloc[1:ROWS_SEARCHED].str.fullmatch(QUANTITY).mean() > 0.9 for _, column in cells.items()]
+
+    def fits(row: list[str]) -> bool:
+        words = [cell for cell in map(fold, compress(row, is_numeric)) if cell[:1].isalpha()]
+        return filled_width(row) <= width <= len(row) and MISSING.union(NO_NUMBER).issuperset(words)
+
+    for first, *row in cells.loc[spanning].itertuples():
+        lines = separator.join(cell if "\n" in cell else cell.replace(separator, "") for cell in row).split("\n")
+        fitting = [fits(line.split(separator)) for line in lines if line.strip()]
+        has_tight_comma = any(re.search(r",\S", cell) for cell in row if "\n" in cell)
+        is_prose = separator == "," and not has_tight_comma and ", " not in header  # a space follows its commas
+        if 3 * sum(fitting) > 2 * len(fitting) and not is_prose:
+            raise ValueError(
+                f"Line {first} opens a quote that closes on line {first + len(lines) - 1}, which would make one "
+                'row of those lines. Put each cell that holds a quote in quotes, and double its own: "5"" nail".'
+            )

@@ -11,6 +11,7 @@ from dkjax.regression.cells import MISSING, fold, tidy
 from dkjax.regression.columns import NO_NUMBER, QUANTITY
 
 ROWS_SEARCHED = 100
+RULE = "[-=_:+ \u2013\u2014]{2,}"  # a line drawn under a header
 _NUMBER = r"(?<![a-z^0-9])(?!1/[a-z]|10\^)[0-9]"  # a digit, but not that of a unit such as m2, 1/s or 10^3
 
 
@@ -78,7 +79,7 @@ def _is_subheading(rows: pd.DataFrame) -> bool:
     """Whether the first row is a rule of dashes, or has a word above numbers and nothing that looks like data."""
     columns = [[tidy(str(cell)) for cell in column] for column in rows.to_numpy().T]
     first = [column[0] for column in columns]
-    if re.fullmatch("[-=_:+\u2013\u2014]{2,}", "".join(first)) and first != ["--"]:
+    if re.fullmatch(RULE, "".join(first)) and first != ["--"]:
         return True
     words = [column for column in columns if column[0].lower() not in MISSING and column[0] not in NO_NUMBER]
     is_data = any(re.search(_NUMBER, top) or top in below for top, *below in words)

@@ -11,12 +11,13 @@ import pyarrow.dataset
 from dkjax.files.delimited import read_delimited
 from dkjax.files.headers import find_columns, under_header
 from dkjax.files.options import ReadOptions
-from dkjax.files.suspects import refuse_missing_codes, refuse_sum, refuse_totals
+from dkjax.files.totals import refuse_subtotals, refuse_sum, refuse_totals
 from dkjax.files.workbooks import UNCOMPUTED, read_workbook
 from dkjax.regression.cells import as_labels, cell_error, tidy
 from dkjax.regression.encoding import require_few_cells, require_few_inputs
 from dkjax.regression.interpreter import Interpreter
 from dkjax.regression.kinds import Kind
+from dkjax.regression.missing_codes import refuse_missing_codes
 
 __all__ = ["ReadOptions", "TrainingTable", "read_prediction_table", "read_training_table"]
 
@@ -59,7 +60,8 @@ def read_training_table(path: Path, target: str, options: ReadOptions) -> Traini
         features = interpreter.features({name: chosen.get(name) for name in names if name != target}, values.index)
         if features.empty:
             raise ValueError(f"There is no column to predict {target!r} from. Left out: {interpreter.left_out}.")
-        refuse_missing_codes(values, features.select_dtypes(float), options.not_missing)
+        refuse_subtotals(table.drop(columns=[target, *features.select_dtypes(float)]), values)
+        refuse_missing_codes(values.to_frame(), features, options.not_missing)
 
     rows = int((~table.isin([""])).any(axis=1).sum())
     account = interpreter.left_out, interpreter.units, interpreter.notes

@@ -4,9 +4,12 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element
+from zipfile import ZipFile
 
 import openpyxl
 import pandas as pd
+from openpyxl.utils.escape import unescape
 
 # openpyxl's public readers fill in every empty cell, and do not tell a formula with no value from an empty cell.
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
@@ -26,10 +29,16 @@ class _Sheet(NamedTuple):
 
 
 class _Parser(WorkSheetParser):
-    def parse_cell(self, element: Any) -> dict[str, Any]:
+    placeholders: tuple[int | None, ...]
+    """What the workbook stores with a formula that nobody has computed."""
+
+    def parse_cell(self, element: Element) -> dict[str, Any]:
         cell = super().parse_cell(element)
-        if cell["value"] is None and cell["data_type"] != "str" and element.find(FORMULA_TAG) is not None:
+        is_blank = cell["value"] in self.placeholders and cell["data_type"] != "str"
+        if is_blank and element.find(FORMULA_TAG) is not None:
             cell["value"] = UNCOMPUTED
+        elif isinstance(cell["value"], str):
+            cell["value"] = unescape(cell["value"])  # Excel writes a carriage return as _x000D_.
         return cell
 
 
@@ -38,7 +47,9 @@ def read_workbook(path: Path, wanted: Sequence[str], options: ReadOptions, notes
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles and extensions
         try:
             book = openpyxl.load_workbook(file, read_only=True)
-            every = {sheet.title: _read_sheet(book, sheet) for sheet in book.worksheets}
+            # A script that stores 0 with each formula also asks for all of them to be computed on opening.
+            placeholders = (None, 0) if b'fullCalcOnLoad="1"' in ZipFile(file).read("xl/workbook.xml") else (None,)
+            every = {sheet.title: _read_sheet(book, sheet, placeholders) for sheet in book.worksheets}
         except Exception as error:  # Damage surfaces as any error of zipfile, zlib, the XML parser or openpyxl.
             raise ValueError(f"Cannot read the file as an Excel workbook ({error}).") from error
     sheets = {name: sheet for name, sheet in every.items() if not sheet.cells.empty}
@@ -61,10 +72,11 @@ def read_workbook(path: Path, wanted: Sequence[str], options: ReadOptions, notes
     return cells.rename_axis("Row")
 
 
-def _read_sheet(book: Any, sheet: Any) -> _Sheet:
+def _read_sheet(book: Any, sheet: Any, placeholders: tuple[int | None, ...]) -> _Sheet:
     rows, styles = {}, (book.epoch, book._date_formats, book._timedelta_formats)
     with sheet._get_source() as source:
         parser = _Parser(source, sheet._shared_strings, True, *styles)
+        parser.placeholders = placeholders
         for row, cells in parser.parse():
             written = [cell for cell in cells if cell["value"] is not None and str(cell["value"]).strip()]
             if written:

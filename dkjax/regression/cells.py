@@ -8,12 +8,13 @@ import pandas as pd
 
 MISSING = {"", "?", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "nat", "null", r"\n"}
 MISSING |= {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
-_ASCII_DIGITS = {0xFF10 + digit: str(digit) for digit in range(10)} | {0xFF0E: ".", 0xFF0D: "-", 0x2212: "-"}
+_PLAIN = {0xFF10 + digit: str(digit) for digit in range(10)} | {0xFF0E: ".", 0xFF0D: "-", 0x2212: "-"}
+_PLAIN |= dict.fromkeys(map(ord, "\u200b\u200e\u200f\u202a\u202c\ufeff"))  # invisible marks in pasted text
 
 
 def tidy(text: str) -> str:
     """Remove differences that are hard to see: spacing, the form of digits, how accents are stored."""
-    return " ".join(unicodedata.normalize("NFC", text).translate(_ASCII_DIGITS).split())
+    return " ".join(unicodedata.normalize("NFC", text).translate(_PLAIN).split())
 
 
 def fold(text: str) -> str:

@@ -13,10 +13,11 @@ from dkjax.regression.cells import as_labels, as_text, map_distinct
 
 NO_NUMBER = ["none", "None", "NONE", "missing", "Missing", ".", "-", "--", "\u2013", "\u2014"]  # or else categories
 _NO_TEXT = pd.Series([], dtype=str)
-_CURRENCY = "[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF"
+_CURRENCY = "[A-Z]{0,2}[$€£¥₹₩₽₺₪₱₦฿]|USD|EUR|GBP|CHF|CAD|AUD|JPY|INR|Rs[.]?|kr[.]?"
 _UNIT = "[^-+0-9 .,:()<>=][^0-9]{0,11}[23]?"
 # The groups are a sign, a currency, the digits and a unit, as in -$1,200 or 3.5 kg.
 QUANTITY = f"([-+]?)({_CURRENCY}|) ?([-+]?[0-9., '\u2019]*[0-9][.]?(?:[eE][-+]?[0-9]+)?) ?({_UNIT}|)"
+_OTHER_MINUS = rf"^\((.*)\)$|^({_CURRENCY}) ?\((.*)\)$|^(.*[0-9])-$|^{chr(0x2013)}(.*)$"  # (5), $ (5), 5-, a dash
 _DURATION = r"(?:-?[0-9]+ days?,? \+?)?(?:[0-9]+:)?[0-9]+:[0-5][0-9](?:[.,][0-9]+)?"
 
 
@@ -63,7 +64,8 @@ def _read(text: pd.Series) -> pd.DataFrame:
     """The cells that are plain numbers under either mark."""
     readings = {}
     for mark, grouping in [(".", "[, '\u2019]"), (",", "[. '\u2019]")]:
-        whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{grouping}[0-9]{{3}})+)"
+        lakhs = "(?:,[0-9]{2})*" if mark == "." else ""  # 1,00,000 in India
+        whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}{lakhs}(?:{grouping}[0-9]{{3}})+)"
         finite = f"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
         digits = text.where(text.str.fullmatch(f"[-+]?(?:{finite}|(?i:inf|infinity))"))
         if digits.str.contains(f"{grouping}|,").any():
@@ -74,8 +76,9 @@ def _read(text: pd.Series) -> pd.DataFrame:
 
 def _split_off_units(words: pd.Series) -> tuple[pd.Series, pd.Series]:
     """The words without their units, and the units of those that had one."""
+    words = words.str.replace(f"^(?:{_CURRENCY}) ?-$|^- ?(?:{_CURRENCY})$", "0", regex=True)  # an accountant's zero
     words = words.loc[words.str.contains("[0-9]")]
-    words = words.str.replace(r"^\((.*)\)$|^(.*[0-9])-$", r"-\1\2", regex=True)  # an accountant's minus
+    words = words.str.replace(_OTHER_MINUS, r"\2-\1\3\4\5", regex=True)
     is_duration = words.str.fullmatch(_DURATION)
     words = words.mask(is_duration, map_distinct(words.loc[is_duration], _in_seconds))
     units = words.loc[words.str.fullmatch(QUANTITY)].str.replace(f"^{QUANTITY}$", r"\2\4", regex=True)

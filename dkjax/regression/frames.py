@@ -9,7 +9,7 @@ from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from dkjax.regression.encoding import Encoding
 from dkjax.regression.interpreter import Interpreter
-from dkjax.regression.kinds import LONG_CODE
+from dkjax.regression.kinds import are_long
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _is_declared(cells: pd.Series) -> bool:
     if cells.dtype.kind in "iu":
-        return not (cells >= LONG_CODE).all()
+        return not are_long(cells)
     return is_numeric_dtype(cells) or infer_dtype(cells) in ("categorical", "bytes", "interval")
 
 

@@ -24,7 +24,7 @@ _FEW_CATEGORIES = 10
 _SHORTEST_RUN = 5  # Fewer values than this can be distinct, or consecutive, by chance.
 _SENTENCE_WORDS = 5
 _SERIAL_DATES_FROM = 20_000  # Spreadsheets count days from 1900; yyyymmdd and Unix times are larger still.
-LONG_CODE = 1e15  # From about here on, float64 merges neighbouring whole numbers.
+_LONG_CODE = 1e15  # From about here on, float64 merges neighbouring whole numbers.
 
 _INDEX_NAME = r"Unnamed: \d+(\.\d+)?|\.\.\.1"
 _ID_NAME = r"(?i:(^|[\W_])(id|uuid)$|^index$|^(row|sample|serial|case|record)[\W_]*(number|no|nr)\.?$)|[a-z]I[dD]$"
@@ -48,7 +48,7 @@ def kind_of(column: Column, most_categories: float) -> Kind:
     is_serial_date = re.search(_DATE_NAME, str(cells.name)) and numbers.min() >= _SERIAL_DATES_FROM
     if is_serial_date or 2 * words.str.fullmatch(_DATE).sum() > len(column.numbers) + len(words):
         return Kind.DATE
-    is_code = re.search(_ID_NAME, str(cells.name)) or (numbers.min() >= LONG_CODE and cells.dtype.kind != "f")
+    is_code = re.search(_ID_NAME, str(cells.name)) or (cells.dtype.kind != "f" and are_long(numbers))
     if is_code and not column.labels.str.fullmatch(r"-?\d*[.,]\d+|[-0-9.,]+[eE][-+]?\d+").any():
         return Kind.IDENTIFIER if _is_varied(column.labels, 0.2, most_categories) else Kind.CATEGORY
     if _holds_measurements(column):
@@ -59,6 +59,11 @@ def kind_of(column: Column, most_categories: float) -> Kind:
         return Kind.FREE_TEXT if length >= 2 else Kind.IDENTIFIER
     # Remarks repeat too, but unlike the answers on a form, some appear only once.
     return Kind.FREE_TEXT if length >= _SENTENCE_WORDS and counts.min() == 1 else Kind.CATEGORY
+
+
+def are_long(numbers: pd.Series) -> bool:
+    """Whether most have 16 digits or more. A 64-bit hash may be negative, and now and then short."""
+    return bool(2 * np.sum(np.abs(numbers.to_numpy(float, na_value=0)) >= _LONG_CODE) > numbers.count())
 
 
 def counts_rows(numbers: pd.Series) -> bool:

@@ -19,6 +19,7 @@ from dkjax.regression.choosing import choose
 from dkjax.regression.folds import Targets, cross_validation, single_split
 from dkjax.regression.frames import prediction_frame, training_frame, with_text_names
 from dkjax.regression.least_squares import NetworkPredictor, fit_least_squares
+from dkjax.regression.missing_codes import refuse_missing_codes
 from dkjax.regression.repeats import find_repeats
 from dkjax.regression.wide_network import Trainer
 from dkjax.runtime.checks import require_finite
@@ -81,6 +82,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         y: TableLike,
         *,
         groups: TableLike | None = None,
+        not_missing: Sequence[float] = (),
         progress: Progress = silent,
         checkpoint: Checkpoint | None = None,
     ) -> Self:
@@ -88,6 +90,7 @@ class Regressor(RegressorMixin, BaseEstimator):
 
         `groups` has a label for each row, such as its patient. Rows with one label are held out together, as
         copies of a row always are, so the error and the intervals are those for a new group.
+        A value such as -9999 far from the rest of its column stops the fit, unless it is among `not_missing`.
         With a `dk.Checkpoints` and a fixed `random_state`, sampling resumes where a killed fit stopped.
         """
         self._check_settings()
@@ -95,6 +98,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         if y is None:
             raise ValueError("Regressor requires y to be passed, but the target y is None")
         targets = _targets(y, len(table))
+        refuse_missing_codes(pd.DataFrame(targets, table.index, ["y"] * targets.shape[1]), table, not_missing)
         data = find_repeats(table, targets, groups)
         if data.independent_rows < MIN_ROWS:
             related = f", which copies and groups make {data.independent_rows}" * (len(table) >= MIN_ROWS)

@@ -1,6 +1,7 @@
 """What `dkjax fit --overwrite` leaves in its folder. A saved model stands in for the training."""
 
 import os
+import signal
 
 import pytest
 
@@ -54,6 +55,21 @@ def test_ctrl_c_leaves_both_files_old(owner, step, call, out, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         overwrite(out)
     assert contents(out) == EARLIER | USERS
+
+
+def test_a_kill_between_the_renames_leaves_both_files_old(out, monkeypatch):
+    replace, calls = os.replace, iter(range(9))
+
+    def killed(*arguments):
+        if next(calls) == 1:
+            signal.raise_signal(signal.SIGTERM)
+        replace(*arguments)
+
+    monkeypatch.setattr(os, "replace", killed)
+    with pytest.raises(KeyboardInterrupt):
+        overwrite(out)
+    assert contents(out) == EARLIER | USERS
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
 def test_a_place_that_cannot_be_written_is_refused_before_training(out, monkeypatch):

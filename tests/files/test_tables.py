@@ -4,7 +4,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import assume, given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from dkjax.files.tables import ReadOptions, read_prediction_table, read_training_table
@@ -79,6 +79,10 @@ SAVED_FORMS = {
     "markdown": "".join(
         f"| {line} |\n" for line in CLEAN.replace("price", "price\n--,:-:,--").replace(",", " | ").splitlines()
     ),
+    "short rule": CLEAN.replace("price\n", "price\n---------------\n"),
+    "boxed": "+--+--+--+\n".join(["", *(f"| {line.replace(',', ' | ')} |\n" for line in CLEAN.splitlines()), ""]),
+    "dash for minus": CLEAN.replace("-", "\u2013"),
+    "invisible marks": CLEAN.replace("980,Zürich", "\u200e980,Zürich\u200b"),
     "accountant's minus": CLEAN.replace("-7.5", "(7.5)"),
     "trailing minus": CLEAN.replace("-7.5", "7.5-"),
     "full-width digits": CLEAN.replace("980", "\uff19\uff18\uff10"),
@@ -162,6 +166,8 @@ def test_a_file_that_is_not_what_its_name_says(save, name):
         ("Title\nx,y\n" + "1,2\n" * 200 + "3,4,5\n", "line 203"),
         ('x,y\n1,"2\n3,4\n', "stray quote"),
         ("c,y\na,1\na,2\nTotal,3\n", "Line 4, column 'c': 'Total' marks a row of totals"),
+        ("c,y\nTOTAL,3\na,1\nb,2\n", "Line 2, column 'c': 'TOTAL' marks a row of totals"),
+        ("c,y\na,1\nb,2\nTotal,3\na,4\nb,2\nTotal,6\n", "Line 4, column 'c': 'Total' marks a row of totals"),
         ("x,y\n1,3\n4,5\n2,4\n8,6\n5,2\n20,20\n", "Line 7, column 'y': '20.0' is the sum"),
         ("x,y\n1,\n", "'y' has no values"),
         ("x,y\n", "no rows"),
@@ -198,6 +204,18 @@ def test_what_settles_a_decimal_mark(train):
     assert train('x,y\n"1,040","2,000.5"\n').features.x.iloc[0] == 1040
     assert train('x,y\n"$1,040",1\n').features.x.iloc[0] == 1040
     assert train("x,y\n1.040,1\n").features.x.iloc[0] == 1.04
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ([" $ 1,200.50 ", " $ -   ", " $ (5.00)", "($7.25)"], [1200.5, 0, -5, -7.25]),
+        (["1.200,50 €", "- €", "-5,00 €"], [1200.5, 0, -5]),
+        (["Rs. 1,00,000", "Rs. 2,50,000.5", "Rs. 500"], [100_000, 250_000.5, 500]),
+    ],
+)
+def test_money_as_spreadsheets_write_it(train, cells, expected):
+    assert train("x\ty\n" + "".join(f"{cell}\t1\n" for cell in cells)).features.x.tolist() == expected
 
 
 def test_rows_without_a_target_are_dropped_and_counted(train):
@@ -238,6 +256,7 @@ def test_columns_left_out(train, name, cells, reason):
         ("store_id", ["7", "12", "7", "12", "7"]),
         ("class", ["1st", "2nd", "3rd", "1st"]),
         ("garage", ["None", "Attached", "None"]),
+        ("surgery", ["Total", "Partial", "Total"]),
         ("month", ["May", "June", "May"]),
     ],
 )
@@ -292,9 +311,9 @@ def test_an_empty_worksheet_row_is_not_a_row_to_predict(tmp_path):
     label=st.text("abé,;\t\"' ", max_size=6).map(lambda text: f"k{text}\nk"),
     form=st.sampled_from([(",", "."), ("\t", "."), (";", ","), (",", ",")]),
 )
+@example(values=[1.0], label="k,,\nk", form=(",", "."))
 def test_tables_round_trip_exactly(tmp_path_factory, values, label, form):
     path, (separator, mark) = tmp_path_factory.mktemp("tables") / "table.csv", form
-    assume(label.count(separator) < 2)  # more, around a line break, look like two rows that stray quotes merged
     pd.DataFrame({"x": values, "c": label, "y": 0.5}).to_csv(path, sep=separator, decimal=mark, index=False)
     rows, _ = read_prediction_table(path, {"x": ""}, ["c"], ReadOptions())
     np.testing.assert_array_equal(rows.x, values)
@@ -311,6 +330,30 @@ def test_stray_quotes_do_not_merge_rows(train):
     rows = "".join(f'{row}.5\t"deep\t1\n{row}.25\t5 in"\t2\n' for row in range(20))
     with pytest.raises(ValueError, match="Line 2 opens a quote that closes on line 3"):
         train("x\tc\ty\n" + rows)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'x,c,y\n1,"big,2\n3,b",4\n',
+        'x, c, y\n1, "big, 2\n3, b", 4\n',
+        'x,c,y\n1,"big,NA\n\n7,a,8\n3,b",4\n',
+        'x,c,y\n1,"big,2\n5,a,6\noops,a,6\n5,a,6\n3,b",4\n',
+        'x,c,d,y\n1,a,"b,2\n3,c",d,\n',
+        'x,c,d,y\n1,"u,v","big,2\n3,w,b",4\n',
+    ],
+)
+def test_stray_quotes_are_found_wherever_they_lie(train, content):
+    with pytest.raises(ValueError, match="Line 2 opens a quote"):
+        train(content)
+
+
+@pytest.mark.parametrize(
+    "cell", ["k,,\nk", "Flat 1,High St\nLeeds,UK", "Cost 1,000\nbut good,really", "a,b,c,d\ne,f,g,h", "1,2\n3\n4,5"]
+)
+def test_a_quoted_cell_may_hold_commas_and_line_breaks(predict, cell):
+    rows = predict(f'x,c,y\n1,"{cell}",2\n3,b,4\n', ["x", "y"], ["c"])
+    assert rows.to_dict("list") == {"x": [1, 3], "y": [2, 4], "c": [cell.replace("\n", " "), "b"]}
 
 
 def test_prose_may_span_lines(train):
@@ -361,6 +404,12 @@ def beside_noise(column, **more):
         ({"column": [3.5, -999.9, *range(20)]}, "-999.9", "1 in 'z'"),
         ({"column": [5, 3, *range(20)], "y": [7, -9999, *range(0, 200_000, 10_000)]}, "-9999", "1 in 'y'"),
         ({"column": [5, 3, *range(20)], "y": [7, 9999, *range(20)]}, "9999", "1 in 'y'"),
+        ({"column": [3, 9999, 9999, *range(19)]}, "9999", "2 in 'z'"),
+        ({"column": [3, 65535, 65535, *range(19)]}, "65535", "2 in 'z'"),
+        ({"column": [3.5, -999.25, *range(20)]}, "-999.25", "1 in 'z'"),
+        ({"column": [5, 3, *range(20)], "y": [7, -32768, *range(20)]}, "-32768", "1 in 'y'"),
+        ({"column": [3, -9999, -8888, *range(19)]}, "-9999", "1 in 'z'"),
+        ({"column": [3, 999, 999, 998, 997, *range(17)]}, "999", "2 in 'z'"),
     ],
 )
 def test_a_code_for_a_missing_value_stops_the_fit(train, columns, code, cells):
@@ -381,10 +430,16 @@ def test_a_code_for_a_missing_value_stops_the_fit(train, columns, code, cells):
         [-50, *range(20)],
         [*range(3, 23), 99999],
         range(-99, 9),
+        [0, 0.01, 0.1, 1, 10, 100] * 3,
     ],
 )
 def test_ordinary_extremes_are_not_taken_for_codes(train, column):
     assert train(beside_noise(column)).features.z.tolist() == list(column)
+
+
+def test_one_large_loss_is_not_taken_for_a_code(train):
+    profits = [-50, *range(-5, 15)]
+    assert train(beside_noise(range(3, 24), y=profits)).target.tolist() == profits
 
 
 def test_too_many_columns_are_refused_before_any_is_read(train, monkeypatch):

@@ -1,6 +1,8 @@
 """Workbooks and Parquet files, whose cells have types of their own."""
 
+import re
 import tracemalloc
+import zipfile
 from datetime import time, timedelta
 
 import numpy as np
@@ -47,6 +49,27 @@ def test_a_formula_without_a_value_is_an_error_only_where_it_is_used(sheet, trai
         read_prediction_table(tmp_path / "table.xlsx", {"x": ""}, [], ReadOptions())
 
 
+@pytest.mark.parametrize("is_computed", [True, False])
+def test_a_formulas_zero_is_a_value_only_if_it_was_computed(sheet, tmp_path, is_computed):
+    """XlsxWriter stores 0 with every formula, and asks the spreadsheet program to compute them all."""
+    sheet["B3"] = "=B2-1.5"
+    sheet.parent.calculation.fullCalcOnLoad = None if is_computed else True
+    sheet.parent.save(tmp_path / "draft.xlsx")
+    with zipfile.ZipFile(tmp_path / "draft.xlsx") as draft, zipfile.ZipFile(tmp_path / "t.xlsx", "w") as book:
+        for name in draft.namelist():
+            book.writestr(name, re.sub(rb"</f><v ?/>|</f><v></v>", b"</f><v>0</v>", draft.read(name)))
+    if is_computed:
+        assert read_training_table(tmp_path / "t.xlsx", "y", ReadOptions()).features.x.tolist() == [
+            1.5,
+            0,
+            3.5,
+            0.5,
+        ]
+    else:
+        with pytest.raises(ValueError, match=r"Row 3, column 'x'.* formula with no stored value"):
+            read_training_table(tmp_path / "t.xlsx", "y", ReadOptions())
+
+
 def test_hidden_rows_are_used_and_counted(sheet, train):
     sheet.row_dimensions[3].hidden = sheet.row_dimensions[4].hidden = sheet.row_dimensions[99].hidden = True
     table = train(sheet)
@@ -78,6 +101,16 @@ def test_long_codes_stay_distinct(train, options):
         str(10**18 + 1): 3,
         str(10**18 + 2): 2,
     }
+
+
+def test_signed_hashes_stay_distinct(train):
+    codes = [-(10**18) - 1, -(10**18) - 2, 5] * 2
+    assert train({"code": codes}).features.code.tolist() == [str(code) for code in codes]
+
+
+def test_an_escaped_line_break_is_a_space(sheet, train):
+    sheet["A2"] = "far_x000D_\nnorth"
+    assert train(sheet).features.site.iloc[0] == "far north"
 
 
 def test_a_categorical_of_integers_holds_categories(train):

@@ -167,3 +167,13 @@ def test_predicting_holds_one_batch_of_indicators_at_a_time(monkeypatch):
     tracemalloc.stop()
     np.testing.assert_array_equal(in_batches, whole)
     assert peak < 6e6  # All the inputs at once take 16 MB.
+
+
+@pytest.mark.parametrize("column", ["x", "y"])
+def test_a_code_for_a_missing_value_stops_a_fit_from_python(random, column):
+    table = pd.DataFrame(random.standard_normal((9, 2)), columns=["x", "y"])
+    table.loc[3, column] = -9999
+    with pytest.raises(ValueError, match=rf"Row 3, column '{column}': '-9999'.*NaN.*not_missing=\[-9999\]"):
+        dk.Regressor().fit(table[["x"]], table.y)
+    with pytest.raises(ValueError, match="needs 10 independent rows"):  # the next check, which spares the training
+        dk.Regressor().fit(table[["x"]], table.y, not_missing=[-9999])
