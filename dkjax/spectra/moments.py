@@ -139,9 +139,15 @@ _update = row_parallel()(add_batch)
 
 def _in_chunks(moments: Moments, rows: Shaped[Array, "rows width"], weights: Float[Array, " rows"]) -> Moments:
     """One long float32 product would lose digits, and need a centred copy of all the rows."""
-    # Shorter sums give a narrow layer more digits at little cost, and keep a middling one in a CPU's cache.
-    size = 1024 if moments.width <= (128 if has_accelerator() else 2048) else CHUNK_ROWS
+    size = _rows_in_product(moments.width)
     return fold_rows(lambda moments, *chunk: moments.merge(_of_rows(*chunk)), moments, rows, weights, size)
+
+
+def _rows_in_product(width: int) -> int:
+    """Short sums keep more digits and stay in a CPU's cache. Wide layers and accelerators need long ones."""
+    if has_accelerator():
+        return 1024 if width <= 128 else CHUNK_ROWS
+    return 256 if width <= 128 else 1024 if width <= 2048 else CHUNK_ROWS
 
 
 def _of_rows(rows: Shaped[Array, "rows width"], weights: Float[Array, " rows"]) -> Moments:

@@ -67,10 +67,10 @@ class Spectrum:
     @property
     def resolution(self) -> float:
         """The size of eigenvalue that float32 rounding alone could produce."""
-        # Sums are centred, so rounding follows the variance. A mean that jumps leaves less margin for it.
-        summed = min(100 * float(np.trace(self.covariance)), self.trace)
-        expected = 4 * EPSILON * summed + (100 * EPSILON) ** 2 * self.trace
-        return max(expected, -4 * float(self._rounded_eigenvalues[-1]))
+        # Sums are centred, so their rounding follows the variance, with a wide margin for a mean that jumps.
+        sums = 4 * EPSILON * min(100 * float(np.trace(self.covariance)), 2 * self.trace)
+        mean = (100 * EPSILON) ** 2 * self.trace
+        return max(sums + mean, -4 * float(self._rounded_eigenvalues[-1]))
 
     @cached_property
     def eigenvalues(self) -> PerUnit:

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -47,17 +47,12 @@ def spectrum(
     if is_tensor(activations):
         stream.add(activations, mask, groups=groups, axis=axis)
     else:
-        for batch, batch_mask, labels in _beside(_beside(zip(activations), "mask", mask), "groups", groups):
-            stream.add(batch, batch_mask, groups=labels, axis=axis)
+        given = {name: values for name, values in [("mask", mask), ("groups", groups)] if values is not None}
+        for batch, *extras in zip_longest(activations, *given.values()):
+            if any(part is None for part in (batch, *extras)):
+                raise ValueError(f"{' and '.join(given) or 'activations'} must hold one array for each batch")
+            stream.add(batch, **dict(zip(given, extras, strict=True)), axis=axis)
     return stream.finish()
-
-
-def _beside(entries: Iterable[tuple], name: str, values: Iterable[Tensor] | None) -> Iterator[tuple]:
-    """Each batch's entry with its own value appended, or with None if there are no values."""
-    for entry, value in zip_longest(entries, () if values is None else values):
-        if entry is None or (value is None and values is not None):
-            raise ValueError(f"{name} must hold one array for each batch")
-        yield (*entry, value)
 
 
 def spectrum_of_moments(moments: Moments, name: str) -> Spectrum:
@@ -66,8 +61,8 @@ def spectrum_of_moments(moments: Moments, name: str) -> Spectrum:
     finite = np.isfinite(np.diag(covariance))
     if not finite.all():
         raise ValueError(f"column {np.argmin(finite)} of {name} is not finite, or too large to square")
-    rows, units = max(round(count), 1), outlying_units(np.diag(covariance) + mean**2)
-    return Spectrum(rows, rows, mean, covariance, outliers=(units,) if units else ())
+    rows, outliers = max(round(count), 1), outlying_units(np.diag(covariance) + mean**2)
+    return Spectrum(rows, rows, mean, covariance, outliers=(outliers,) if outliers else ())
 
 
 class _Part(NamedTuple):
@@ -158,6 +153,7 @@ class SpectrumStream:
             raise ValueError(f"{self.name} changed from {self._moments.width} units to {width} between batches")
 
     def _goes_straight_in(self, batch: Array) -> bool:
+        """On a CPU, regrouping needs no transfer, and suits very short or very long batches better."""
         worth_regrouping = on_host(batch) and not 256 <= math.prod(batch.shape[:-1]) <= 16 * CHUNK_ROWS
         return not batch.is_fully_addressable or (batch.shape == self._first_shape and not worth_regrouping)
 

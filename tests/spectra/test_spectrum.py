@@ -72,12 +72,12 @@ def test_channels_first(random):
         dk.spectrum(a, axis=4)
 
 
-@pytest.mark.parametrize(("rows", "jump"), [(8192, 20), (8192, 256), (8192, 1638), (40_000, 256)])
+@pytest.mark.parametrize(("rows", "jump"), [(8192, 20), (8192, 256), (8192, 1638), (2000, 100), (40_000, 256)])
 def test_a_mean_that_jumps_gives_the_float64_value_or_a_refusal(rows, jump, random):
     a = oracles.planted(random, rows, np.arange(1, 65) ** -3.0)
     a[jump:] += 100 * a.std(axis=0)
     spectrum, mu = dk.spectrum(a.astype("f")), oracles.eigenvalues(a.astype("f"))
-    for share in (1e-4, 1e-5, 1e-6, 1e-7, 1e-8):
+    for share in (1e-4, 1e-5, 1e-6, 5e-7, 1e-7, 1e-8):
         lam = share * mu.sum()
         try:
             assert spectrum.dof(lam, "sample") == pytest.approx(np.sum(mu / (mu + lam)), rel=1e-3)
