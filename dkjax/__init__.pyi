@@ -30,7 +30,7 @@ from .spectra.moments import Moments as Moments
 from .spectra.spectrum import Spectrum as Spectrum
 from .spectra.spectrum import UnresolvedWarning as UnresolvedWarning
 from .spectra.stream import spectrum as spectrum
-from .theory.report import estimate_bounds as estimate_bounds
+from .theory.estimate_table import estimate_bounds as estimate_bounds
 from .training.erm import fit_erm as fit_erm
 
 __version__: str

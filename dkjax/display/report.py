@@ -12,7 +12,7 @@ from dkjax.display.summary import column_in_words
 from dkjax.regression.regressor import Regressor
 
 
-def report(found: Mapping[str, object], regressor: Regressor) -> str:
+def report(reported: Mapping[str, object], regressor: Regressor) -> str:
     templates = Environment(loader=PackageLoader("dkjax.display", "."), autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"number": _number, "count": "{:,}".format, "in_words": column_in_words}
     pictures = {
@@ -21,7 +21,7 @@ def report(found: Mapping[str, object], regressor: Regressor) -> str:
         "spectrum": _picture(plots.spectrum, regressor.sizing_.analysis),
         "dof": _picture(plots.dof, regressor.sizing_.analysis),
     }
-    return templates.get_template("report.html").render(found, pictures=pictures)
+    return templates.get_template("report.html").render(reported, pictures=pictures)
 
 
 def _number(value: float) -> str:

@@ -56,13 +56,13 @@ def threaded(plan: Plan) -> Advance:
 def sharded(plan: Plan, devices: Sequence[Device]) -> Advance:
     """All chains as one vmapped program, of which each device takes a share."""
     mesh = Mesh(np.array(devices), ("chains",))
-    split = NamedSharding(mesh, PartitionSpec("chains"))
+    sharding = NamedSharding(mesh, PartitionSpec("chains"))
     shared = jax.device_put(jax.device_get((plan.problem, plan.settings)), NamedSharding(mesh, PartitionSpec()))
 
     def one_round(chains: list[ChainState]) -> list[tuple[ChainState, Samples]]:
         padding = [chains[0]] * (-len(chains) % len(devices))
-        placed = jax.device_put(stacked(chains + padding), split)
-        moved = advance_together(split, placed, *shared, sampler=plan.sampler, length=plan.draws_in_round)
+        placed = jax.device_put(stacked(chains + padding), sharding)
+        moved = advance_together(sharding, placed, *shared, sampler=plan.sampler, length=plan.draws_in_round)
         return unstacked(moved, len(chains))
 
     return one_round

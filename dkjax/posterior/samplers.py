@@ -163,9 +163,9 @@ def advance(
 
 @row_parallel(static=("sampler", "length"))
 def advance_together(
-    split: NamedSharding, chains: ChainState, problem: Problem, settings: Settings, *, sampler: str, length: int
+    sharding: NamedSharding, chains: ChainState, problem: Problem, settings: Settings, *, sampler: str, length: int
 ) -> tuple[ChainState, Samples]:
     """`advance` for stacked chains. Each device runs its own, and hears of the others only at the end."""
     local = jax.vmap(partial(advance, sampler=sampler, length=length), in_axes=(0, None, None))
-    specs = (split.spec, PartitionSpec(), PartitionSpec())
-    return jax.shard_map(local, in_specs=specs, out_specs=split.spec, check_vma=False)(chains, problem, settings)
+    specs = (sharding.spec, PartitionSpec(), PartitionSpec())
+    return jax.shard_map(local, in_specs=specs, out_specs=sharding.spec, check_vma=False)(chains, problem, settings)

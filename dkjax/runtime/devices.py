@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 T = TypeVar("T")
 Device: TypeAlias = jax.Device  # pyright: ignore[reportInvalidTypeForm]
 RowSharding = NamedSharding | None
-"""How rows are shared out between devices, if they are."""
+"""How rows are divided among devices, or None on a single device."""
 
 
 def default_devices() -> list[Device]:

@@ -8,11 +8,11 @@ from jaxtyping import Array, Float
 
 from dkjax.network.ball import Radii, block_norm
 from dkjax.network.layers import Layer, Network
-from dkjax.theory.arguments import Numbers, PerLayer, Values, at_least, fraction
+from dkjax.theory.arguments import Floats, PerLayer, Values, at_least, fraction
 from dkjax.theory.numerics import bound_from_log, from_log, log_products, log_sum, ratio, round_up, rounding
 
 
-def norm_inflation(delta: Values) -> Numbers:
+def norm_inflation(delta: Values) -> Floats:
     """The paper's `c = 4 / (1 - delta)`."""
     return 4 / (1 - fraction("delta", delta))
 
@@ -32,7 +32,7 @@ def error_gains(teacher: Radii, depth: int, *, delta: Values = 0.1, log: bool = 
     return from_log(jnp.log(4 / norm_inflation(delta)) + 2 * log_products(jnp.log(weight[1:])), log)
 
 
-def approximation_bound(teacher: Radii, lam: Values, *, delta: Values = 0.1, log: bool = False) -> Numbers:
+def approximation_bound(teacher: Radii, lam: Values, *, delta: Values = 0.1, log: bool = False) -> Floats:
     """Eq. 7: `delta1 = sum_l sqrt(kappa_l lam_l)`, with one `lam` for each hidden layer.
 
     If the widths meet Eq. 9, some network in F is within this L2 distance of the teacher.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from dkjax.network.ball import Radii
-from dkjax.theory.arguments import Numbers, PerLayer, Scalar, Values, at_least, positive
+from dkjax.theory.arguments import Floats, PerLayer, Scalar, Values, at_least, positive
 from dkjax.theory.numerics import bound_from_log, round_up, rounding
 
 
@@ -29,7 +29,7 @@ def parameter_counts(sizes: Values) -> tuple[PerLayer, PerLayer]:
 
 
 @jax.jit
-def _log_growth(radii: Radii, input_norm: Numbers) -> tuple[Array, Array]:
+def _log_growth(radii: Radii, input_norm: Floats) -> tuple[Array, Array]:
     def layer(logs: tuple[Array, Array], log_radii: Radii) -> tuple[tuple[Array, Array], None]:
         size, change = logs
         change = jnp.logaddexp(log_radii.weight + change, jnp.logaddexp(size, 0))
@@ -40,7 +40,7 @@ def _log_growth(radii: Radii, input_norm: Numbers) -> tuple[Array, Array]:
     return jax.lax.scan(layer, (start, jnp.full_like(start, -jnp.inf)), jax.tree.map(jnp.log, radii))[0]
 
 
-def sup_bound(sizes: Values, radii: Radii, input_norm: Scalar, *, log: bool = False) -> Numbers:
+def sup_bound(sizes: Values, radii: Radii, input_norm: Scalar, *, log: bool = False) -> Floats:
     """Lemma 1, corrected: no network in F has an output larger than `Rinf = A_L`, where
 
         A_0 = D,    A_l = Rbar_l A_(l-1) + Rbar_b,l
@@ -55,7 +55,7 @@ def sup_bound(sizes: Values, radii: Radii, input_norm: Scalar, *, log: bool = Fa
     return bound_from_log(_log_growth(checked_class(sizes, radii)[1], at_least("input_norm", input_norm))[0], log)
 
 
-def sensitivity_bound(sizes: Values, radii: Radii, input_norm: Scalar, *, log: bool = False) -> Numbers:
+def sensitivity_bound(sizes: Values, radii: Radii, input_norm: Scalar, *, log: bool = False) -> Floats:
     """Eq. 20, corrected: moving each weight and bias by `eps` within F moves the output by at most `G eps`.
 
     G = G_L,    G_0 = 0,    G_l = Rbar_l G_(l-1) + A_(l-1) + 1
@@ -70,7 +70,7 @@ def _log_resolutions(sizes: Values, radii: Radii, input_norm: Scalar, eps: Scala
     return jnp.concatenate(parameter_counts(sizes)), scale + round_up(jnp.log(balls))
 
 
-def log_covering_bound(sizes: Values, radii: Radii, input_norm: Scalar, eps: Scalar) -> Numbers:
+def log_covering_bound(sizes: Values, radii: Radii, input_norm: Scalar, eps: Scalar) -> Floats:
     """Eq. 21, corrected: the logarithm of F's covering or packing number in the sup norm is at most
 
     H(eps) = P log(1 + 2 G Rbar / eps) + B log(1 + 2 G Rbar_b / eps)
@@ -79,7 +79,7 @@ def log_covering_bound(sizes: Values, radii: Radii, input_norm: Scalar, eps: Sca
     return jnp.sum(dimensions * jnp.logaddexp(0, resolutions)) * (1 + rounding(resolutions))
 
 
-def log_prior_mass_bound(sizes: Values, radii: Radii, input_norm: Scalar, eps: Scalar) -> Numbers:
+def log_prior_mass_bound(sizes: Values, radii: Radii, input_norm: Scalar, eps: Scalar) -> Floats:
     """Eq. 22, corrected: around any `f*` in F, `log Prior(sup |f - f*| <= eps)` is at least
 
     -P log max(1, 2 G Rbar / eps) - B log max(1, 2 G Rbar_b / eps)

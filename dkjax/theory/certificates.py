@@ -13,15 +13,15 @@ from jaxtyping import Array, Bool, Float
 from dkjax.network.layers import ACTIVATIONS, Layer, Network, forward, run
 from dkjax.runtime.annotations import AnyArray
 from dkjax.runtime.checks import require_finite
-from dkjax.theory.arguments import Number, Numbers, PerLayer, Values, at_least, checked, fraction
+from dkjax.theory.arguments import Floats, Number, PerLayer, Values, at_least, checked, fraction
 from dkjax.theory.numerics import bound_from_log, least, log_products, log_sum, ratio, round_up, rounding
 
 
 class SampleCertificate(NamedTuple):
     """`error <= sum_l residuals_l prod_(k>l) |W_k|_op` on the given rows."""
 
-    log_bound: Numbers
-    error: Numbers
+    log_bound: Floats
+    error: Floats
     residuals: PerLayer
     log_gains: PerLayer
     """For each layer, the logarithm of the product of the later layers' operator norms."""
@@ -88,13 +88,13 @@ def reconstruction_certificate(original: Network, narrow: Network, x: AnyArray) 
 class HeldOutCertificate(NamedTuple):
     """Two statements about the input law. Each holds with probability `1 - alpha`."""
 
-    log_bound: Numbers
+    log_bound: Floats
     """The first: the distance is at most `bound`."""
-    error: Numbers
-    log_gap: Numbers
+    error: Floats
+    log_gap: Floats
     """The logarithm of `gap_bound` on the box."""
-    worst: Numbers
-    exceeding: Numbers
+    worst: Floats
+    exceeding: Floats
     """The second, which needs no box: at most this share of inputs are further apart than `worst`."""
 
     @property
@@ -134,7 +134,7 @@ def mean_bound(mean: Values, n: Values, *, alpha: Values = 0.05) -> Array:
     q = checked("mean", mean, "from 0 to 1", lambda value: (value >= 0) & (value <= 1))
     level = round_up(-jnp.log(fraction("alpha", alpha))) / at_least("n", n, 1)
 
-    def excluded(p: Numbers) -> Bool[Array, "..."]:
+    def excluded(p: Floats) -> Bool[Array, "..."]:
         # `kl` as two terms that are never negative. Its usual two cancel when `n` is large.
         return _excess(q, p - q) + _excess(1 - q, q - p) > level
 
@@ -142,7 +142,7 @@ def mean_bound(mean: Values, n: Values, *, alpha: Values = 0.05) -> Array:
     return jnp.minimum(least(excluded, low, jnp.ones_like(low)) * (1 + 4 * rounding(q)), 1)
 
 
-def _excess(base: Numbers, step: Numbers) -> Numbers:
+def _excess(base: Floats, step: Floats) -> Floats:
     """`step - base log(1 + step / base)`, by the series of `artanh` where the two nearly cancel."""
     v = step / (2 * base + step)
     series = step * v - 2 * base * sum(v ** (2 * k + 1) / (2 * k + 1) for k in range(1, 12))

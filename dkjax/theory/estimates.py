@@ -93,8 +93,8 @@ def _estimates(
     dof = [degrees_of_freedom(*pair) for pair in zip(spectra, lam, strict=True)]
     decay = None if s is None else (jnp.stack([_envelope(*pair) for pair in zip(spectra, s, strict=True)]), s)
 
-    reach, radii = jnp.max(jnp.linalg.norm(x, axis=1)), teacher_radii(teacher)
-    finite = Problem(network.sizes, norms(balanced(teacher)), reach, len(x), sigma, 0.0, delta).checked()
+    input_norm, radii = jnp.max(jnp.linalg.norm(x, axis=1)), teacher_radii(teacher)
+    finite = Problem(network.sizes, norms(balanced(teacher)), input_norm, len(x), sigma, 0.0, delta).checked()
     general = finite._replace(radii=class_radii(radii, delta=delta), lam=jnp.stack(lam))
     inputs = network.sizes[0] if len(spectra) == 1 else None
     balance = balanced_widths(spectra, radii, n=len(x), variance=sigma**2, delta=delta, inputs=inputs)

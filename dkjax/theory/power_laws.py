@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax.scipy.special import betainc
 
 from dkjax.spectra.gram import degrees_of_freedom
-from dkjax.theory.arguments import Numbers, PerLayer, Values, at_least, fraction, per_hidden_layer, positive
+from dkjax.theory.arguments import Floats, PerLayer, Values, at_least, fraction, per_hidden_layer, positive
 from dkjax.theory.numerics import bound_from_log, from_log, round_up, rounding
 from dkjax.theory.problem import AnyProblem, CheckedProblem
 
@@ -23,7 +23,7 @@ def require_shallow(problem: AnyProblem) -> CheckedProblem:
     return p
 
 
-def power_law_dof_bound(a: Values, s: Values, lam: Values) -> Numbers:
+def power_law_dof_bound(a: Values, s: Values, lam: Values) -> Floats:
     """Eq. 13 with its constant: `N(lam) <= (pi s / sin(pi s)) (a / lam)^s`.
 
     When `mu_j = a j^(-1/s)` exactly, this is too large by less than 1.
@@ -37,7 +37,7 @@ def power_law_dof_bound(a: Values, s: Values, lam: Values) -> Numbers:
     return bound_from_log(s * (round_up(jnp.log(a)) + round_up(-jnp.log(lam))) + jnp.log(jnp.pi * s / sine), False)
 
 
-def power_law_dof(a: Values, s: Values, lam: Values) -> Numbers:
+def power_law_dof(a: Values, s: Values, lam: Values) -> Floats:
     """Eq. 5 for the infinite spectrum `mu_j = a j^(-1/s)`, at one `a` and `s` and any number of `lam`.
 
     The far terms are summed by the midpoint rule, whose integral is an incomplete beta function.
@@ -54,16 +54,16 @@ def power_law_dof(a: Values, s: Values, lam: Values) -> Numbers:
     return head + share * power_law_dof_bound(a, s, lam) - term * rest / (24 * s * edge)
 
 
-def polynomial_lam(problem: AnyProblem, a: Values, s: Values, *, log: bool = False) -> Numbers:
+def polynomial_lam(problem: AnyProblem, a: Values, s: Values, *, log: bool = False) -> Floats:
     """Section 4.4.2's balance, corrected: `lam_l = (v a^(2s) / (n kappa_l))^(1 / (1 + 2s))`."""
     p = problem.checked()
     a, s = checked_decay(p, a, s)
-    return from_log((p.log_prices + 2 * s * jnp.log(a)) / (1 + 2 * s), log)
+    return from_log((p.log_lam_per_weight + 2 * s * jnp.log(a)) / (1 + 2 * s), log)
 
 
-def kernel_lam(problem: AnyProblem, a: Values, s: Values, *, log: bool = False) -> Numbers:
+def kernel_lam(problem: AnyProblem, a: Values, s: Values, *, log: bool = False) -> Floats:
     """Section 4.4.3's balance, corrected: `lam = (v a^s (d_x + 1) log(n)^2 / (n kappa))^(1 / (1 + s))`."""
     p = require_shallow(problem)
     a, s = checked_decay(p, a, s)
     cost = s * jnp.log(a) + jnp.log((p.sizes[0] + 1) * jnp.log(p.n) ** 2)
-    return from_log(((p.log_prices + cost) / (1 + s))[0], log)
+    return from_log(((p.log_lam_per_weight + cost) / (1 + s))[0], log)

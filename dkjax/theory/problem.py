@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 from dkjax.network.ball import Radii
 from dkjax.theory.approximation import error_gains, norm_inflation
 from dkjax.theory.arguments import (
+    Floats,
     Number,
-    Numbers,
     PerLayer,
     Scalar,
     Values,
@@ -55,7 +55,7 @@ class CheckedProblem(NamedTuple):
     sizes: Float[Array, " sizes"]
     radii: Radii
     input_norm: Number
-    n: Numbers
+    n: Floats
     sigma: Number
     lam: PerLayer
     delta: Number
@@ -70,17 +70,17 @@ class CheckedProblem(NamedTuple):
         return Radii(jnp.asarray(self.radii.weight) / jnp.sqrt(c), jnp.asarray(self.radii.bias) * 4 / c)
 
     @property
-    def weights(self) -> Numbers:
+    def weights(self) -> Floats:
         """The number of weights, `P`."""
         return jnp.sum(parameter_counts(self.sizes)[0])
 
     @property
-    def log_sup(self) -> Numbers:
+    def log_sup(self) -> Floats:
         """The logarithm of `Rinf`."""
         return sup_bound(self.sizes, self.radii, self.input_norm, log=True)
 
     @property
-    def log_variance(self) -> Numbers:
+    def log_variance(self) -> Floats:
         """The logarithm of `v = sigma^2 + Rinf^2`."""
         return jnp.logaddexp(2 * jnp.log(self.sigma), 2 * self.log_sup)
 
@@ -90,7 +90,7 @@ class CheckedProblem(NamedTuple):
         return error_gains(self.teacher, len(self.sizes) - 1, delta=self.delta, log=True)
 
     @property
-    def log_prices(self) -> PerLayer:
+    def log_lam_per_weight(self) -> PerLayer:
         """The logarithm of `v / (n kappa)`: each layer's `lam` whose bias equals one weight's variance."""
         return self.log_variance - jnp.log(self.n) - self.log_gains
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
 from dkjax.network.ball import Radii
 from dkjax.network.layers import Layer, Network, activations, forward, layer_shapes
 from dkjax.network.rescaling import canonical_scales, rescale
-from dkjax.runtime.annotations import AnyArray
+from dkjax.runtime.annotations import AnyArray, RandomKey
 from dkjax.runtime.checks import require_finite
 from dkjax.spectra.gram import degrees_of_freedom, gram_eigh, leverage_scores
 from dkjax.theory.approximation import approximation_bound, class_radii, teacher_radii, unit_measure
@@ -62,7 +62,7 @@ class Quadrature(NamedTuple):
 
 
 def build_quadrature(
-    key: PRNGKeyArray,
+    key: RandomKey,
     teacher: Network,
     x: AnyArray,
     widths: Sequence[int],
@@ -131,7 +131,7 @@ class _Draw(NamedTuple):
 
 @partial(jax.jit, static_argnums=(5, 6))
 def _build(
-    key: PRNGKeyArray,
+    key: RandomKey,
     original: Network,
     x: Array,
     lams: Array | None,
@@ -206,7 +206,7 @@ def _normalised(scores: Array) -> Array:
 
 
 def _draw(
-    key: PRNGKeyArray,
+    key: RandomKey,
     *,
     width: int,
     p: Float[Array, " units"],
@@ -228,7 +228,7 @@ def _draw(
     return _Draw(sources, scales, weight, *ratios)
 
 
-def _redraw(key: PRNGKeyArray, attempt: partial[_Draw], max_draws: Array) -> tuple[_Draw, Array]:
+def _redraw(key: RandomKey, attempt: partial[_Draw], max_draws: Array) -> tuple[_Draw, Array]:
     """The first draw that passes, or else the closest, and the number made."""
 
     def again(state: tuple[_Draw, Array]) -> tuple[_Draw, Array]:

@@ -6,7 +6,7 @@
 import jax.numpy as jnp
 
 from dkjax.network.ball import Radii
-from dkjax.theory.arguments import Numbers, Values, at_least, checked
+from dkjax.theory.arguments import Floats, Values, at_least, checked
 from dkjax.theory.bounds import bernstein_bound, delta1, delta2
 from dkjax.theory.capacity import checked_class
 from dkjax.theory.numerics import from_log, log_products, log_sum
@@ -14,7 +14,7 @@ from dkjax.theory.power_laws import checked_decay, require_shallow
 from dkjax.theory.problem import AnyProblem
 
 
-def erm_rate(problem: AnyProblem, r: Values, r_tilde: Values, *, log: bool = False) -> Numbers:
+def erm_rate(problem: AnyProblem, r: Values, r_tilde: Values, *, log: bool = False) -> Floats:
     """Theorem 2, with `v = sigma^2 + Rinf^2`:
 
     r_tilde delta1^2 + v (delta2^2 + (log+(sqrt(n) / min(sigma / Rinf, 1)) + r) / n)
@@ -25,7 +25,7 @@ def erm_rate(problem: AnyProblem, r: Values, r_tilde: Values, *, log: bool = Fal
     return from_log(jnp.logaddexp(jnp.log(r_tilde) + 2 * delta1(p, log=True), deviation), log)
 
 
-def erm_rate_tail(problem: AnyProblem, r: Values, r_tilde: Values, *, log: bool = False) -> Numbers:
+def erm_rate_tail(problem: AnyProblem, r: Values, r_tilde: Values, *, log: bool = False) -> Floats:
     """Theorem 2's chance of failing, corrected: `Bern(r_tilde - 1) + 2 exp(-r)`.
 
     It goes with the theorem's unknown constant, so it does not bound the chance of exceeding `erm_rate`.
@@ -34,13 +34,13 @@ def erm_rate_tail(problem: AnyProblem, r: Values, r_tilde: Values, *, log: bool 
     return from_log(jnp.logaddexp(tail, jnp.log(2) - at_least("r", r)), log)
 
 
-def general_rate(problem: AnyProblem, *, log: bool = False) -> Numbers:
+def general_rate(problem: AnyProblem, *, log: bool = False) -> Floats:
     """Table 1's first row, corrected: `(L - 1) sum_l kappa_l lam_l + v P log(n) / n`."""
     p = problem.checked()
     return from_log(log_sum(p.log_gains + jnp.log(len(p.lam) * p.lam), finite_rate(p, log=True)), log)
 
 
-def finite_rate(problem: AnyProblem, *, log: bool = False) -> Numbers:
+def finite_rate(problem: AnyProblem, *, log: bool = False) -> Floats:
     """Eq. 11 and Table 1's second row, for a teacher in F: `(sigma^2 + Rinf^2) P log(n) / n`.
 
     >>> from dkjax import Radii, theory
@@ -52,7 +52,7 @@ def finite_rate(problem: AnyProblem, *, log: bool = False) -> Numbers:
     return from_log(p.log_variance + jnp.log(p.weights * jnp.log(p.n) / p.n), log)
 
 
-def polynomial_rate(problem: AnyProblem, a: Values, s: Values, *, log: bool = False) -> Numbers:
+def polynomial_rate(problem: AnyProblem, a: Values, s: Values, *, log: bool = False) -> Floats:
     """Eq. 14 and Table 1's third row, with the logarithms that Eq. 9 costs, at the best widths:
 
     L sum_l max(Rbar, 1)^(2 (L-l+1)) (a_l^(2 s_l) log(n)^3 / n)^(1 / (1 + 2 s_l)) + d_x^2 log(n) / n
@@ -64,7 +64,7 @@ def polynomial_rate(problem: AnyProblem, a: Values, s: Values, *, log: bool = Fa
     return from_log(log_sum(jnp.log(len(p.sizes) - 1) + layers, jnp.log(p.sizes[0] ** 2 * log_n / p.n)), log)
 
 
-def kernel_rate(problem: AnyProblem, a: Values, s: Values, *, log: bool = False) -> Numbers:
+def kernel_rate(problem: AnyProblem, a: Values, s: Values, *, log: bool = False) -> Floats:
     """Section 4.4.3, corrected, for one hidden layer at its best width:
 
     max(Rbar, 1)^2 (a^s (d_x + 1) log(n)^2 / n)^(1 / (1 + s))
@@ -75,11 +75,11 @@ def kernel_rate(problem: AnyProblem, a: Values, s: Values, *, log: bool = False)
     return from_log(2 * jnp.log(jnp.maximum(p.radii.weight[1], 1)) + core[0], log)
 
 
-def rademacher_rate(sizes: Values, radii: Radii, n: Values, *, log: bool = False) -> Numbers:
+def rademacher_rate(sizes: Values, radii: Radii, n: Values, *, log: bool = False) -> Floats:
     """Section 5's classical `R^(2L) / sqrt(n)`: a gap between test and training risk, not an excess risk."""
     weight = checked_class(sizes, radii)[1].weight
     return from_log(2 * jnp.sum(jnp.log(weight)) - jnp.log(at_least("n", n, 1)) / 2, log)
 
 
-def _above_one(r_tilde: Values) -> Numbers:
+def _above_one(r_tilde: Values) -> Floats:
     return checked("r_tilde", r_tilde, "above 1", lambda value: value > 1)

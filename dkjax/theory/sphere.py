@@ -8,12 +8,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int
 from scipy.special import gammaln
 
 from dkjax.network.ball import Radii
 from dkjax.network.layers import Layer, Network
-from dkjax.runtime.annotations import AnyArray
+from dkjax.runtime.annotations import AnyArray, RandomKey
 from dkjax.spectra.gram import gram
 from dkjax.theory.arguments import PerLayer, Scalar, Values, at_least, positive
 from dkjax.theory.numerics import ratio
@@ -98,7 +98,7 @@ class SphereTeacher(Teacher):
         terms = jnp.asarray(traces, float)[:, None] / (jnp.asarray(mu, float)[:, None] + lam.reshape(1, -1))
         return jnp.broadcast_to(terms.sum(axis=0).reshape(lam.shape), (self.hidden_layers, *lam.shape))
 
-    def discretize(self, key: PRNGKeyArray, width: int) -> Network:
+    def discretize(self, key: RandomKey, width: int) -> Network:
         """A network that replaces each integral by a mean over `width` units.
 
         The units are random, so the error falls like `width^(-1/2)`; on the circle they are evenly spaced,
@@ -126,7 +126,7 @@ class SphereTeacher(Teacher):
     def _own_harmonics(self) -> _Harmonics:
         return _Harmonics(*(part[: len(self.poles)] for part in _harmonics(self.inputs)))
 
-    def _units(self, key: PRNGKeyArray, width: int) -> Array:
+    def _units(self, key: RandomKey, width: int) -> Array:
         if self.inputs > 2:
             return on_sphere(key, width, self.inputs)
         angles = (jnp.arange(width) + jax.random.uniform(key)) * (2 * math.pi / width)
@@ -157,7 +157,7 @@ class SphereTeacher(Teacher):
 
 
 def sphere_teacher(
-    key: PRNGKeyArray,
+    key: RandomKey,
     d: int,
     *,
     hidden_layers: int = 1,
@@ -190,7 +190,7 @@ def sphere_teacher(
 
 
 def doubling_teacher(
-    key: PRNGKeyArray, hidden_layers: int, *, norm: Scalar = 1.0, margin: Scalar = 0.05, degree: int = 64
+    key: RandomKey, hidden_layers: int, *, norm: Scalar = 1.0, margin: Scalar = 0.05, degree: int = 64
 ) -> SphereTeacher:
     """A teacher on the circle in which each hidden layer after the first doubles the frequency.
 

@@ -8,11 +8,11 @@ from types import ModuleType
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from dkjax.network.ball import Radii
 from dkjax.network.layers import Layer, Network, activations, forward
-from dkjax.runtime.annotations import AnyArray
+from dkjax.runtime.annotations import AnyArray, RandomKey
 from dkjax.spectra.gram import degrees_of_freedom, gram_eigenvalues
 from dkjax.theory.approximation import teacher_radii
 from dkjax.theory.arguments import PerLayer, Scalar, Values, at_least, fraction, per_hidden_layer, positive
@@ -59,11 +59,11 @@ class Teacher(ABC):
             raise ValueError(f"x must be (rows, {self.inputs}), not of shape {x.shape}")
         return _evaluate(self, x)
 
-    def sample_inputs(self, key: PRNGKeyArray, n: int) -> Float[Array, "n d"]:
+    def sample_inputs(self, key: RandomKey, n: int) -> Float[Array, "n d"]:
         """`n` independent inputs, uniform on the unit sphere."""
         return on_sphere(key, n, self.inputs)
 
-    def sample(self, key: PRNGKeyArray, n: int, sigma: Scalar) -> tuple[Array, Array]:
+    def sample(self, key: RandomKey, n: int, sigma: Scalar) -> tuple[Array, Array]:
         """`x` as (n, inputs) and `y = teacher(x) + sigma * noise` as (n, 1). `n` is static under `jit`."""
         input_key, noise_key = jax.random.split(key)
         x = self.sample_inputs(input_key, n)
@@ -75,7 +75,7 @@ def _evaluate(teacher: Teacher, x: Float[Array, "rows inputs"]) -> Float[Array, 
     return teacher._evaluate(x)
 
 
-def on_sphere(key: PRNGKeyArray, n: int, d: int) -> Float[Array, "n d"]:
+def on_sphere(key: RandomKey, n: int, d: int) -> Float[Array, "n d"]:
     normal = jax.random.normal(key, (n, d))
     return normal / jnp.linalg.norm(normal, axis=1, keepdims=True)
 
@@ -125,18 +125,18 @@ class FiniteTeacher(_FiniteRank):
     def input_norm(self) -> float:
         return math.sqrt(self.inputs)
 
-    def sample_inputs(self, key: PRNGKeyArray, n: int) -> Float[Array, "n d"]:
+    def sample_inputs(self, key: RandomKey, n: int) -> Float[Array, "n d"]:
         return _in_cube(key, n, self.inputs)
 
     def _evaluate(self, x: Float[Array, "rows inputs"]) -> Float[Array, "rows 1"]:
         return forward(self.network, x)
 
 
-def _in_cube(key: PRNGKeyArray, n: int, d: int) -> Float[Array, "n d"]:
+def _in_cube(key: RandomKey, n: int, d: int) -> Float[Array, "n d"]:
     return jax.random.uniform(key, (n, d), minval=-1, maxval=1)
 
 
-def finite_teacher(key: PRNGKeyArray, network: Network, *, rows: int = 32_768) -> FiniteTeacher:
+def finite_teacher(key: RandomKey, network: Network, *, rows: int = 32_768) -> FiniteTeacher:
     """`network` as a teacher. Its spectra have no closed form, and are estimates from `rows` inputs."""
     if network.sizes[-1] != 1 or not network.hidden:
         raise ValueError(f"a teacher has hidden layers and one output, not the sizes {network.sizes}")

@@ -14,7 +14,7 @@ from jaxtyping import Array, Int
 from dkjax.network.ball import Radii
 from dkjax.spectra.gram import degrees_of_freedom
 from dkjax.theory.approximation import error_gains
-from dkjax.theory.arguments import Number, Numbers, PerLayer, Scalar, Values, at_least, fraction, positive
+from dkjax.theory.arguments import Floats, Number, PerLayer, Scalar, Values, at_least, fraction, positive
 from dkjax.theory.numerics import from_log, least, rounding
 from dkjax.theory.problem import AnyProblem
 
@@ -51,7 +51,7 @@ def lam_for_width(mu: Values, width: Values, *, delta: Scalar = 0.1, oversamplin
 def balanced_lam(problem: AnyProblem, *, log: bool = False) -> Array:
     """Eq. 10, in consistent units: `lam_l = v m_l^2 / (n kappa_l)`, at the problem's own widths."""
     p = problem.checked()
-    return from_log(p.log_prices + 2 * jnp.log(p.sizes[1:-1]), log)
+    return from_log(p.log_lam_per_weight + 2 * jnp.log(p.sizes[1:-1]), log)
 
 
 class Balance(NamedTuple):
@@ -118,5 +118,5 @@ def _units(dof: Array, delta: Array, oversampling: Scalar | None) -> Array:
     return positive("oversampling", oversampling) * dof
 
 
-def _whole(units: Numbers) -> Int[Array, "..."]:
+def _whole(units: Floats) -> Int[Array, "..."]:
     return jnp.maximum(jnp.ceil(units), 1).astype(int)

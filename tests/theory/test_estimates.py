@@ -7,7 +7,7 @@ import pytest
 
 from dkjax import theory
 from dkjax.network.layers import Layer, Network
-from dkjax.theory.report import estimate_bounds
+from dkjax.theory.estimate_table import estimate_bounds
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.uniform(-1, 1, (200, 2))

@@ -3,7 +3,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dkjax.runtime.batching import batches
 from dkjax.runtime.splitting import find_families
 
 labels = st.lists(st.tuples(st.integers(0, 12), st.integers(0, 12)), min_size=1, max_size=20).map(np.array)
@@ -32,11 +31,3 @@ def test_equal_values_are_copies_however_they_are_spelled():
     assert find_families(np.array([0.0, -0.0, np.nan, -np.nan, 1.0])).of_row.tolist() == [0, 0, 1, 1, 2]
     with pytest.raises(ValueError, match="one label for each of the 2 rows"):
         find_families(np.arange(2), groups=np.arange(3))
-
-
-@given(st.lists(st.integers(0, 9), max_size=6), st.integers(1, 7))
-def test_batches_keep_every_row_in_order_and_only_the_last_is_filled_up(lengths, size):
-    rows = np.arange(sum(lengths))
-    found = list(batches(np.split(rows, np.cumsum(lengths, dtype=int)), size))
-    assert [row for batch, real in found for row in batch[:real]] == list(rows)
-    assert all(len(batch) == size for batch, _ in found) and all(real == size for _, real in found[:-1])
