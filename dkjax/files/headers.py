@@ -12,7 +12,8 @@ from dkjax.regression.columns import NO_NUMBER, QUANTITY
 
 ROWS_SEARCHED = 100
 RULE = "[-=_:+ \u2013\u2014]{2,}"  # a line drawn under a header
-_NUMBER = r"(?<![a-z^0-9])(?!1/[a-z]|10\^)[0-9]"  # a digit, but not that of a unit such as m2, 1/s or 10^3
+# A digit, but not that of a unit such as m2, CO2, per 100, 1/s or 10^3.
+_NUMBER = r"(?i)(?<![a-z^0-9])(?<!per )(?!1/[a-z]|10[\^²³⁶⁹])[0-9]"
 
 
 class Header(NamedTuple):

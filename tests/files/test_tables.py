@@ -379,7 +379,9 @@ def test_an_assumed_encoding_is_named(train, encoding, word):
         train(f"c,{word}\n1,2\n".encode(encoding))
 
 
-@pytest.mark.parametrize("row", ["kg,,mm", "-,-,-", "---,===,---", "(1/s),text,%"])
+@pytest.mark.parametrize(
+    "row", ["kg,,mm", "-,-,-", "---,===,---", "(1/s),text,%", "(M2),,t CO2", "10³ t,,per 100k"]
+)
 def test_a_row_of_units_or_dashes_is_skipped_and_named(train, predict, row):
     content = f"x,c,y\n{row}\n1,a,2\n3,b,4\n"
     table = train(content)
