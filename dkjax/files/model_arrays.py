@@ -7,7 +7,8 @@ from dkjax.files.record import Fields
 from dkjax.files.tree import encode
 from dkjax.models.adapters import adapt
 from dkjax.models.adapters.common import library_of
-from dkjax.models.adapters.function import Function
+from dkjax.models.adapters.function import Function, function_of
+from dkjax.models.adapters.without_masks import WithoutMasks
 from dkjax.models.program import Params
 from dkjax.network.layers import Network
 from dkjax.runtime.annotations import AnyArray
@@ -18,8 +19,8 @@ def as_arrays(model: object) -> Network | Fields:
     if isinstance(model, Network):
         return model
     adapted = adapt(model)
-    owner = getattr(getattr(model, "function", None), "__self__", None)
-    stored = {"masks": adapted.masks, "widths_from_module": type(owner).__name__ == "WithoutMasks"}
+    is_of_format_1 = isinstance(model, Function) and isinstance(model.function, WithoutMasks)
+    stored = {"masks": adapted.masks, "widths_from_module": is_of_format_1}
     if isinstance(model, Function) and _is_storable(model.variables):
         return stored | {"variables": model.variables}
     arrays = {name: array for name, array in adapted.params.items() if name not in adapted.transient}
@@ -34,19 +35,17 @@ def from_arrays(stored: Network | Fields, like: object) -> object:
             "the file holds a shrunk model without its code; pass the original module or function as like="
         )
     code, variables = like if isinstance(like, tuple) else (like, None)
-    is_linen = library_of(code) == "flax.linen"
-    if is_linen and stored["widths_from_module"]:
-        from dkjax.models.adapters.linen import WithoutMasks
-
+    if library_of(code) == "flax.linen" and stored["widths_from_module"]:
         nested = stored["variables"] if "variables" in stored else _nested(stored["arrays"])
-        return Function(WithoutMasks(code).apply, jax.device_put(nested), stored["masks"])  # pyright: ignore
+        return Function(WithoutMasks(function_of(code)), jax.device_put(nested), stored["masks"])
+    holds_its_arrays = library_of(code) in ("flax.nnx", "equinox")
     if "variables" in stored:
-        if library_of(code) in ("flax.nnx", "equinox") or not callable(code):
+        if holds_its_arrays or not callable(code):
             raise ValueError(
                 "like= is another kind of model: the file holds the variables of a function or Linen module"
             )
-        return Function(code.apply if is_linen else code, jax.device_put(stored["variables"]), stored["masks"])  # pyright: ignore
-    if variables is None and library_of(code) not in ("flax.nnx", "equinox"):
+        return Function(function_of(code), jax.device_put(stored["variables"]), stored["masks"])
+    if variables is None and not holds_its_arrays:
         raise ValueError(
             "like= needs the original module or, for variables of your own class, (function, variables)"
         )

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from dkjax.models.groups import Stacks
 from dkjax.models.links import Axis, Indices
-from dkjax.models.program import PRODUCTS, Program, Step
+from dkjax.models.program import PRODUCTS, Parameter, Program, Step
 
 Widths = Int[np.ndarray, " stacks"]
 
@@ -30,7 +30,7 @@ class Cost(NamedTuple):
     """For each factor."""
     factor_of: Indices
     stack_of: Indices
-    slopes: Float[np.ndarray, " entries"]
+    shares: Float[np.ndarray, " entries"]
     """Each entry says what share of a factor one unit of a stack is."""
     full: Widths
 
@@ -47,9 +47,9 @@ class Cost(NamedTuple):
                 entries += [(len(term_of), *owner) for owner in owners[axis]]
                 term_of.append(len(sizes))
             sizes.append(size)
-        factor_of, stack_of, slopes = np.reshape(entries, (-1, 3)).T
+        factor_of, stack_of, shares = np.reshape(entries, (-1, 3)).T
         indices = np.array(term_of, int), factor_of.astype(int), stack_of.astype(int)
-        return Cost(np.array(sizes, float), *indices, slopes, full_widths(stacks))
+        return Cost(np.array(sizes, float), *indices, shares, full_widths(stacks))
 
     @staticmethod
     def units(stacks: Stacks) -> "Cost":
@@ -64,10 +64,10 @@ class Cost(NamedTuple):
         """What one more unit in each stack costs."""
         factors = self._factors(widths)
         others = self._terms(factors)[self.term_of] / factors
-        return np.bincount(self.stack_of, others[self.factor_of] * self.slopes, len(widths))
+        return np.bincount(self.stack_of, others[self.factor_of] * self.shares, len(widths))
 
     def _factors(self, widths: Widths) -> np.ndarray:
-        return 1 - np.bincount(self.factor_of, self.slopes * (self.full - widths)[self.stack_of], len(self.term_of))
+        return 1 - np.bincount(self.factor_of, self.shares * (self.full - widths)[self.stack_of], len(self.term_of))
 
     def _terms(self, factors: np.ndarray) -> np.ndarray:
         return self.sizes * np.exp(np.bincount(self.term_of, np.log(factors), len(self.sizes)))
@@ -80,7 +80,7 @@ def full_widths(stacks: Stacks) -> Widths:
 def parameter_terms(program: Program, counted: frozenset[str]) -> list[Term]:
     """A stacked parameter is counted slice by slice."""
     leaves = {value.parameter: value for value in program.inputs if value.parameter}
-    sliced = {(parameter.name, parameter.index[:-1]) for parameter in leaves if parameter.index}
+    sliced = {Parameter(one.name, one.index[:-1], one.axes[:-1]) for one in leaves if one.index}
     return [
         Term(value.size, [Axis(value, number) for number in range(len(value.shape))])
         for parameter, value in leaves.items()

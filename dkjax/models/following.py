@@ -68,12 +68,12 @@ class Flow:
         if link.contracts and (layer is None or layer.obstacle):
             self._block(labels, _unreadable(layer, source.axis))
             return
-        items = source.items(link.count)
-        label_of = np.full(link.count + 1, -1)  # the last entry answers for positions that hold no item
+        items = source.items(link.size)
+        label_of = np.full(link.size + 1, -1)  # the last entry answers for positions that hold no item
         label_of[items[labels >= 0]] = labels[labels >= 0]
         label_of[-1] = -1
         for end in link.ends:
-            arriving = label_of[end.items(link.count)]
+            arriving = label_of[end.items(link.size)]
             present = self.labels.get(end.axis, np.full(end.axis.size, -1))
             both = (arriving >= 0) & (present >= 0)
             self._join(arriving[both], present[both])
@@ -88,7 +88,7 @@ class Flow:
         key = axis, links[0][0].step
         if key not in self._chosen:
             units = np.where(self.labels[axis] >= 0, self.unit_of[self.labels[axis]], -1)
-            fitting = [(link, end) for link, end in links if _is_function(end.items(link.count), units)]
+            fitting = [(link, end) for link, end in links if _is_function(end.items(link.size), units)]
             if len(links) > 1 and not fitting:
                 choice = self._factors[len(self.options) :][:1] or (0,)
                 self.options.append(len(links))

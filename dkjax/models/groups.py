@@ -11,6 +11,8 @@ from dkjax.models.layers import Layer, without_steps
 from dkjax.models.links import Axis, Indices
 from dkjax.models.program import PRODUCTS, Parameter, Program
 
+Kind = Literal["unit", "channel", "head"]
+
 
 class Ownership(NamedTuple):
     """An axis of a parameter, and the unit that each index along it belongs to, or -1."""
@@ -24,7 +26,7 @@ class UnitGroup(NamedTuple):
     """Units that some layers read. Removing one is the same as setting its part of the `readers` to zero."""
 
     name: str
-    kind: Literal["unit", "channel", "head"]
+    kind: Kind
     width: int
     writers: tuple[Ownership, ...]
     readers: tuple[Ownership, ...]
@@ -114,17 +116,19 @@ def _group(axes: dict[Axis, Indices], flow: Flow, graph: Graph) -> UnitGroup:
         for place, number in enumerate(layer.feature_axes):
             if (axis := Axis(layer.weight, number)) in axes and axis in flow.reading:
                 shape = [layer.weight.shape[other] for other in layer.feature_axes]
-                layers[layer.name] = axes[axis][
-                    np.indices(shape, sparse=True)[place] + np.zeros(shape, int)
-                ].ravel()
-    products = {step for axis in axes for step in graph.uses[axis.value] if step.name in PRODUCTS}
-    if any(all(value.from_data for value in step.inputs) for step in products):
-        kind = "head"
-    else:
-        steps = [*products, *(axis.value.step for axis in axes if axis.value.step)]
-        kind = "channel" if any(step.name == "conv_general_dilated" for step in steps) else "unit"
-    width = int(next(iter(axes.values())).max()) + 1
+                layers[layer.name] = axes[axis][np.indices(shape)[place]].ravel()
+    kind, width = _kind(axes, layers, graph), int(next(iter(axes.values())).max()) + 1
     return UnitGroup(next(iter(layers), ""), kind, width, tuple(writers), tuple(readers), layers, axes)
+
+
+def _kind(axes: dict[Axis, Indices], layers: dict[str, Indices], graph: Graph) -> Kind:
+    """A head owns several features, and passes through a product of two activations."""
+    readers = [step for axis in axes for step in graph.uses[axis.value] if step.name in PRODUCTS]
+    owns_several = any(np.sum(units == 0) > 1 for units in layers.values())
+    if owns_several and any(all(value.from_data for value in step.inputs) for step in readers):
+        return "head"
+    steps = [*readers, *(axis.value.step for axis in axes if axis.value.step)]
+    return "channel" if any(step.name == "conv_general_dilated" for step in steps) else "unit"
 
 
 def _overlaps(group: UnitGroup, owned: dict[Axis, np.ndarray]) -> bool:
@@ -148,9 +152,9 @@ def _stacked(groups: list[UnitGroup], program: Program) -> tuple[Stacks, list[tu
         members = [group for group, stack in zip(groups, stack_of, strict=True) if stack == leader]
         parts = [(part, index) for group in members for part, index in _stacked_parts(group)]
         if any(covered[part] != slices[part[0], len(index)] for part, index in parts):
-            unequal += [(group, "the steps of its scan keep one width, and one cannot shrink") for group in members]
+            unequal += [(group, "stacked layers keep one width, and one cannot shrink") for group in members]
         elif len(members) > 1 and members[0].has_constants:
-            unequal += [(group, "the steps of its scan share a constant for each unit") for group in members]
+            unequal += [(group, "stacked layers share a constant for each unit") for group in members]
         else:
             name = base = without_steps(members[0].name)
             while name in stacks:  # one layer reads a concatenation of several groups

@@ -11,17 +11,16 @@ import numpy as np
 from jaxtyping import Array, Shaped
 
 from dkjax.models.links import Axis, step_links
-from dkjax.models.program import PRODUCTS, Parameter, Params, Program, Settings, Step, Value
+from dkjax.models.program import PRODUCTS, Parameter, Params, Program, Settings, Step, Uses, Value
 
-Uses = dict[Value, list[Step]]
-
-# What these steps do to a weight, NumPy can do without a copy.
+# What these steps do to a weight, NumPy can do without a copy. A constant factor is kept apart, as the gain.
 _VIEWS: dict[str, Callable[[np.ndarray, Settings], np.ndarray]] = {
     "transpose": lambda array, settings: array.transpose(settings["permutation"]),
     "reshape": lambda array, settings: array.reshape(settings["new_sizes"]),
     "squeeze": lambda array, settings: array.squeeze(settings["dimensions"]),
     "rev": lambda array, settings: np.flip(array, settings["dimensions"]),
-    "convert_element_type": lambda array, settings: array,
+    "index": lambda array, settings: array[settings["index"]],
+    **dict.fromkeys(("convert_element_type", "mul", "div"), lambda array, settings: array),
     "slice": lambda array, settings: array[
         *map(slice, settings["start_indices"], settings["limit_indices"], settings["strides"] or [1] * array.ndim)
     ],
@@ -101,15 +100,23 @@ class Layer(NamedTuple):
         return self.weight.size // self.features
 
     def matrix(self, params: Params) -> Shaped[np.ndarray, "features outputs"]:
-        return self._weight_in(params).reshape(self.features, -1).astype(float)
+        return self._gain() * self._weight_in(params).reshape(self.features, -1).astype(float)
 
     def write(self, params: Params, matrix: Shaped[np.ndarray, "features outputs"], shift: np.ndarray) -> None:
         """Set the weight, and add `shift` to the outputs, in place in host arrays."""
         weight = self._weight_in(params)
-        weight[...] = matrix.reshape(weight.shape)
+        weight[...] = matrix.reshape(weight.shape) / self._gain()
         if self.bias:
             bias = np.asarray(self.bias.parameter.of(params))
             bias[...] = bias + self.bias.sign * shift.reshape(bias.shape)
+
+    def _gain(self) -> float:
+        """The constant by which the model multiplies the parameter, such as one over the root of its width."""
+        gain = 1.0
+        for step in self.views:
+            if factor := _factor(step):
+                gain *= float(factor.computed()) ** (1 if step.name == "mul" else -1)
+        return gain
 
     def _weight_in(self, params: Params) -> np.ndarray:
         weight = _viewed(np.asarray(self.parameter.of(params)), self.views)
@@ -132,9 +139,8 @@ def find_layers(program: Program, examples: int) -> dict[str, Layer]:
     computed, weights = set(program.inputs), largest_parameters(program)
     for step in program.steps:
         sides = [value.from_data for value in step.inputs]
-        if step.name in PRODUCTS and (
-            sides == [True, False] or (sides == [False, True] and step.name == "dot_general")
-        ):
+        weight_first = sides == [False, True] and step.name == "dot_general"
+        if step.name in PRODUCTS and (sides == [True, False] or weight_first):
             side = sides.index(True)
             if (leaf := weights.get(step.inputs[1 - side])) and leaf.parameter:
                 calls[name := layer_name(leaf.parameter)] += 1
@@ -183,15 +189,24 @@ def _views(weight: Value, uses: Uses) -> tuple[tuple[Step, ...], str | None]:
     """The steps that make a weight of a parameter, if a new weight can be written back through them."""
     views, value = (), weight
     while True:
-        if len(uses[value]) > 1 and any(step.name != "slice" for step in uses[value]):
+        if len(uses[value]) > 1 and any(step.name not in ("slice", "index") for step in uses[value]):
             return (), "its weight is tied: the model uses it in more than one place"
-        if value.step is None or value.step.name not in _VIEWS:
+        step = value.step
+        if step is None or step.name not in _VIEWS or (len(step.inputs) > 1 and not _factor(step)):
             break
-        views, value = (value.step, *views), value.step.inputs[0]
+        views, value = (step, *views), next(other for other in step.inputs if other is not _factor(step))
     blank = np.empty(value.shape, bool)
     if value.step or not np.may_share_memory(_viewed(blank, views), blank):
-        return (), "its weight is computed from other parameters, as by weight or spectral normalisation"
+        return (), "its weight is computed before it is used, as by a mask or by weight or spectral normalisation"
+    if not jnp.issubdtype(value.dtype, jnp.floating):
+        return (), f"its weight is of type {value.dtype}, which cannot be refitted"
     return views, None
+
+
+def _factor(step: Step) -> Value | None:
+    """The constant number that the step multiplies or divides by, if it does."""
+    candidates = {"mul": step.inputs, "div": step.inputs[1:]}.get(step.name, [])
+    return next((value for value in candidates if not value.shape and value.is_constant), None)
 
 
 def _viewed(array: np.ndarray, views: tuple[Step, ...]) -> np.ndarray:
@@ -204,7 +219,7 @@ def _bias(axis: Axis, uses: Uses) -> Bias | None:
     """Follow the product's outputs through changes of layout, to a vector that nothing else uses."""
     while len(uses[axis.value]) == 1:
         (step,) = uses[axis.value]
-        joined = [[end.axis for end in link.ends] for link in step_links(step) if link.count == axis.size]
+        joined = [[end.axis for end in link.ends] for link in step_links(step) if link.size == axis.size]
         others = [other for axes in joined if axis in axes for other in axes if other != axis]
         if step.name in ("transpose", "reshape", "squeeze") and others and others[0].size == axis.size:
             axis = others[0]

@@ -16,7 +16,8 @@ from dkjax.models.program import Program, ScanOperands, Step, Value
 
 Indices = Int[np.ndarray, " _"]
 ELEMENTWISE = frozenset(
-    """abs acos acosh add add_any and asin asinh atan atan2 atanh bitcast_convert_type cbrt ceil clamp
+    """abs acos acosh add add_any and asin asinh atan atan2 atanh bitcast_convert_type cbrt ceil clamp complex
+    conj digamma imag real igamma igammac bessel_i0e bessel_i1e
     convert_element_type copy cos cosh device_put div eq erf erf_inv erfc exp exp2 expm1 floor ge gt integer_pow
     is_finite le lgamma log log1p logistic lt max mesh_cast min mul name ne neg nextafter not or pow
     reduce_precision rem reshard round rsqrt select_n sharding_constraint shift_left shift_right_logical sign sin
@@ -32,6 +33,7 @@ REDUCTIONS = (
     "argmax",
     "argmin",
 )
+_ACROSS_DEVICES = ("psum", "pmax", "pmin", "psum_invariant", "pvary")
 _CUMULATIVE = ("cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp")
 
 
@@ -57,10 +59,10 @@ class End(NamedTuple):
 
 
 class Link(NamedTuple):
-    """Axes along which the same `count` items lie."""
+    """Axes along which the same `size` items lie."""
 
     step: Step
-    count: int  # pyright: ignore[reportIncompatibleMethodOverride]
+    size: int
     ends: list[End]
     contracts: bool = False
     """Whether the step is a product that sums over these items."""
@@ -80,6 +82,10 @@ def step_links(step: Step) -> Iterator[Link]:
     match step.name:
         case name if name in ELEMENTWISE or name in ("iota", "empty"):
             yield from _aligned(step, outputs + inputs)
+        case name if name in _ACROSS_DEVICES:
+            summed = [axis for axis in settings["axes"] if isinstance(axis, int)]  # the others are names
+            for operand, result in zip(inputs, outputs, strict=True):
+                yield from _paired(step, _axes(operand, but=summed), _axes(result))
         case "random_bits":
             yield from _aligned(step, outputs)
         case "optimization_barrier":

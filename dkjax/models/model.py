@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +27,7 @@ from dkjax.network.rescaling import balanced
 from dkjax.runtime.checks import require_finite
 
 LayerFilter = str | Sequence[str] | Callable[[str], bool] | None
+Item = TypeVar("Item")
 BATCH_VALUES = 2**26  # activations held at once
 
 
@@ -81,18 +83,15 @@ class Model:
         for name in self.left_whole.keys() & layers.keys():
             layer = layers[name]
             own = 0 if "#" in name else layer.weight.size  # a later call of a layer has no weight of its own
-            shares[name] = (
-                float(own / parameters),
-                float(layer.step in flops and flops[layer.step].size / total_flops),
-            )
+            multiply_adds = flops[layer.step].size if layer.step in flops else 0
+            shares[name] = float(own / parameters), float(multiply_adds / total_flops)
         return shares
 
     def batch_size(self, most: int) -> int:
         """A power of two, times the model's devices, of examples whose activations fit in memory together."""
         devices = device_count(self.params)
-        return devices * 2 ** int(
-            np.log2(np.clip(BATCH_VALUES / self.structure.activations, devices, most) / devices)
-        )
+        examples = np.clip(BATCH_VALUES / self.structure.activations, devices, most)
+        return devices * 2 ** int(np.log2(examples / devices))
 
     def placed(self, params: Params) -> Params:
         """On the devices, and sharded as the original's are."""
@@ -103,11 +102,10 @@ class Model:
         counts = [1]
         for group in self.stacks[stack]:
             for parameter, axis, _ in (*group.writers, *group.readers):
-                array, axis = self.params[parameter.name], axis + len(parameter.index)
+                array, axis = self.params[parameter.name], parameter.array_axis(axis)
                 if sharding := _sharding(array):
-                    counts.append(
-                        math.gcd(array.shape[axis] // sharding.shard_shape(array.shape)[axis], group.width)
-                    )
+                    pieces = array.shape[axis] // sharding.shard_shape(array.shape)[axis]
+                    counts.append(math.gcd(pieces, group.width))
         return math.lcm(*counts)
 
     def balanced(self, params: Params) -> Params:
@@ -140,10 +138,11 @@ def read_model(
     matches = _matcher(wanted)
     if not any(map(matches, layers)):
         raise ValueError(f"layers= matches none of {list(dict.fromkeys(map(without_steps, layers)))}")
-    layers, stacks, left_whole = (
-        {name: item for name, item in named.items() if matches(name)} for named in (layers, stacks, left_whole)
-    )
-    return Model(original, call, adapted, structure, layers, stacks, left_whole)  # pyright: ignore[reportArgumentType]
+
+    def chosen(named: dict[str, Item]) -> dict[str, Item]:
+        return {name: item for name, item in named.items() if matches(name)}
+
+    return Model(original, call, adapted, structure, chosen(layers), chosen(stacks), chosen(left_whole))
 
 
 def device_count(params: Params) -> int:
@@ -151,8 +150,8 @@ def device_count(params: Params) -> int:
 
 
 def _sharding(array: object) -> NamedSharding | None:
-    is_sharded = isinstance(array, jax.Array) and isinstance(array.sharding, NamedSharding)
-    return array.sharding if is_sharded else None  # pyright: ignore
+    sharding = getattr(array, "sharding", None)
+    return sharding if isinstance(sharding, NamedSharding) else None
 
 
 def _matcher(wanted: LayerFilter) -> Callable[[str], bool]:

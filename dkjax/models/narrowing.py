@@ -5,7 +5,7 @@ removed positions left out of every shape, so a width or a number of heads in th
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,10 +16,14 @@ from jax.sharding import auto_axes
 from jaxtyping import Array, PyTree
 
 from dkjax.models.links import ELEMENTWISE, Axis, links_by_axis
+from dkjax.models.naming import path_name
 from dkjax.models.program import Operands, Params, Program, Settings, Step, Value, evaluate
 from dkjax.models.removal import Masks
 from dkjax.models.tracing import CUSTOM_DERIVATIVES, Shapes, shape_of, trace
 from dkjax.runtime.annotations import AnyArray
+
+ValueMasks = Callable[[Value], list[np.ndarray]]
+"""For each axis of a value, which positions remain."""
 
 
 def run_narrowed(
@@ -43,14 +47,26 @@ def run_narrowed(
         jnp.asarray(params[name] if name in masks else _taken(params[name], kept(value)), value.dtype)
         for value, name in zip(program.inputs, names, strict=True)
     ]
-    return jax.tree.unflatten(jax.tree.structure(output), evaluate(program, arguments))
+    results, state_shapes = list(evaluate(program, arguments)), _wide_state(program, sources, kept)
+    leaves, structure = jax.tree.flatten_with_path(output)
+    for number, ((path, _), value) in enumerate(zip(leaves, program.outputs, strict=True)):
+        if value.shape in state_shapes and not f".{path_name(path)}".endswith(tuple(f".{name}" for name in masks)):
+            results[number] = _filled(results[number], kept(value))
+    return structure.unflatten(results)
+
+
+def _wide_state(program: Program, narrow: Container[Value], kept: ValueMasks) -> set[tuple[int, ...]]:
+    """The shapes of what came in at the original width, as a cache of keys does, and so has to go back at it."""
+    constants = [value for step in program.steps for value in step.inputs if value.constant is not None]
+    wide = [value for value in (*program.inputs, *constants) if value not in narrow]
+    return {value.shape for value in wide if _counts(kept(value)) != value.shape}
 
 
 def _counts(masks: Sequence[np.ndarray]) -> tuple[int, ...]:
     return tuple(int(mask.sum()) for mask in masks)
 
 
-def _spread(program: Program, sources: dict[Value, list[np.ndarray]]) -> Callable[[Value], list[np.ndarray]]:
+def _spread(program: Program, sources: dict[Value, list[np.ndarray]]) -> ValueMasks:
     """Each value's masks. An item of a link goes everywhere once all its positions have gone at one end."""
     links, kept = links_by_axis(program), defaultdict(lambda: True)
     kept |= {Axis(value, number): mask for value, own in sources.items() for number, mask in enumerate(own)}
@@ -58,18 +74,18 @@ def _spread(program: Program, sources: dict[Value, list[np.ndarray]]) -> Callabl
     while waiting:
         axis = waiting.pop()
         for link, source in links[axis]:
-            items, stays = source.items(link.count), np.ones(link.count + 1, bool)
+            items, stays = source.items(link.size), np.ones(link.size + 1, bool)
             stays[items] = False
             stays[items[kept[axis]]] = stays[-1] = True
             for end in link.ends:
-                mask = kept[end.axis] & stays[end.items(link.count)]
+                mask = kept[end.axis] & stays[end.items(link.size)]
                 if np.any(mask != kept[end.axis]):
                     kept[end.axis] = mask
                     waiting.append(end.axis)
     return lambda value: [np.broadcast_to(kept[Axis(value, n)], size) for n, size in enumerate(value.shape)]
 
 
-def _narrow(step: Step, kept: Callable[[Value], list[np.ndarray]]) -> None:
+def _narrow(step: Step, kept: ValueMasks) -> None:
     """Rewrite the sizes among a step's settings."""
     before, after = [kept(value) for value in step.inputs], [kept(value) for value in step.outputs]
     if all(mask.all() for masks in before + after for mask in masks):
@@ -98,12 +114,12 @@ def _narrow(step: Step, kept: Callable[[Value], list[np.ndarray]]) -> None:
 
 def _window(settings: Settings, masks: list[np.ndarray]) -> Settings:
     """The slice that takes the same positions from what is left."""
-    windows = map(
-        slice, settings["start_indices"], settings["limit_indices"], settings["strides"] or [1] * len(masks)
-    )
-    taken = [
-        (np.cumsum(mask) - 1)[window][mask[window]].tolist() for mask, window in zip(masks, windows, strict=True)
-    ]
+    strides = settings["strides"] or [1] * len(masks)
+    windows = map(slice, settings["start_indices"], settings["limit_indices"], strides)
+    taken = []
+    for mask, window in zip(masks, windows, strict=True):
+        new_positions = np.cumsum(mask) - 1
+        taken.append(new_positions[window][mask[window]].tolist())
     return {
         "start_indices": tuple(positions[0] if positions else 0 for positions in taken),
         "limit_indices": tuple(positions[-1] + 1 if positions else 0 for positions in taken),

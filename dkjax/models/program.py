@@ -1,5 +1,6 @@
 """A traced function as a graph of steps, and the one interpreter that runs it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,14 +16,33 @@ Operands = Sequence[Any]  # arrays, and constants of JAX's own scalar and array 
 PRODUCTS = ("dot_general", "conv_general_dilated")
 
 
-class Parameter(NamedTuple):
-    """One of a model's arrays or, with an `index`, one step's slice of an array that is stacked for `scan`."""
+@dataclass(frozen=True, order=True)
+class Parameter:
+    """One of a model's arrays or, where layers are stacked in one array, its slice at `index` along `axes`."""
 
     name: str
-    index: tuple[int, ...] = ()  # pyright: ignore[reportIncompatibleMethodOverride]
+    index: tuple[int, ...] = ()
+    axes: tuple[int, ...] = ()
 
     def of(self, params: Params) -> Array | np.ndarray:
-        return params[self.name][self.index] if self.index else params[self.name]
+        if not self.index:
+            return params[self.name]
+        positions = dict(zip(self.axes, self.index, strict=True))
+        return params[self.name][tuple(positions.get(axis, slice(None)) for axis in range(max(self.axes) + 1))]
+
+    def at(self, axis: int, position: int) -> "Parameter":
+        return Parameter(self.name, (*self.index, position), (*self.axes, self.array_axis(axis)))
+
+    @property
+    def leading_axes(self) -> int:
+        """How many axes the layers are stacked along, if those come first in the array, and else 0."""
+        return len(self.axes) if self.axes == tuple(range(len(self.axes))) else 0
+
+    def array_axis(self, axis: int) -> int:
+        """Which axis of the whole array this axis of the slice is."""
+        for stacking in sorted(self.axes):
+            axis += stacking <= axis
+        return axis
 
 
 @dataclass(eq=False)
@@ -38,7 +58,20 @@ class Value:
 
     @property
     def size(self) -> int:
-        return int(np.prod(self.shape))
+        return math.prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether it depends on neither parameters nor data."""
+        if self.step is None or self.from_data:
+            return self.constant is not None
+        return all(value.is_constant for value in self.step.inputs)
+
+    def computed(self) -> Any:
+        """The array that a constant value stands for."""
+        if self.step is None:
+            return self.constant
+        return _run(self.step, [value.computed() for value in self.step.inputs])[self.step.outputs.index(self)]
 
 
 @dataclass(eq=False)
@@ -51,6 +84,9 @@ class Step:
     inputs: list[Value]
     outputs: list[Value] = field(default_factory=list)
     bodies: tuple["Program", ...] = ()
+
+
+Uses = dict[Value, list[Step]]
 
 
 class Program(NamedTuple):
@@ -79,7 +115,7 @@ class Program(NamedTuple):
             for body in step.bodies:
                 yield from body.all_steps(repeats * step.settings.get("length", 1))
 
-    def uses(self) -> dict[Value, list[Step]]:
+    def uses(self) -> Uses:
         found = defaultdict(list)
         for step, _ in self.all_steps():
             for value in step.inputs:

@@ -1,16 +1,15 @@
 """Building the narrower model, and checking by trial that it computes what it should."""
 
-import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from itertools import compress
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from dkjax.models.adapters import adapt
-from dkjax.models.adapters.common import Adapted, call_with_batch, library_of
+from dkjax.models.adapters.common import Adapted, Apply
 from dkjax.models.groups import Stacks
 from dkjax.models.model import Model
 from dkjax.models.narrowing import run_narrowed
@@ -38,9 +37,10 @@ def rebuilt(model: Model, params: Params, kept: Kept, batch: PyTree) -> object:
     """The user's kind of model with the kept units: on its own code if that can be, and else through dkjax."""
     narrow = model.placed(narrowed(params, model.stacks, kept))
     standalone = model.adapted.build(narrow, {})
-    if isinstance(standalone, Network) or _stands_alone(
-        model, standalone, silenced(params, model.stacks, kept), batch
-    ):
+    if isinstance(standalone, Network):
+        return standalone
+    own = adapt(standalone, call=model.call)
+    if _infers(model, own, silenced(params, model.stacks, kept), batch) and _trains(model, own, batch):
         return standalone
     return model.adapted.build(narrow, composed(model.adapted.masks, masks(params, model.stacks, kept)))
 
@@ -53,26 +53,32 @@ def _removes(model: Model, stacks: Stacks, batch: PyTree) -> bool:
     }
     narrow = partial(run_narrowed, masks=masks(model.params, stacks, kept), original=model.structure.shapes)
     removed = jax.jit(lambda params, batch: narrow(lambda wide: model.adapted.apply(wide, batch), params))
-    expected = silenced(model.params, stacks, kept)
-    return _agrees(
-        model, lambda: removed(jax.device_get(narrowed(model.params, stacks, kept)), batch), expected, batch
-    )
+    compute = partial(removed, jax.device_get(narrowed(model.params, stacks, kept)), batch)
+    return _agrees(model, compute, silenced(model.params, stacks, kept), batch)
 
 
-def _stands_alone(model: Model, candidate: object, expected: Params, batch: PyTree) -> bool:
-    """A width that the code uses as a number, or a head that only training calls, shows in these trials."""
-    own = adapt(candidate, call=model.call)
+def _infers(model: Model, own: Adapted, expected: Params, batch: PyTree) -> bool:
+    """Whether the model's own code gives the right output, as it does not where it uses a width as a number."""
     shapes = tuple((name, shape_of(array)) for name, array in own.params.items())
-    if not _agrees(
-        model, lambda: _in_float32(own.apply, shapes, jax.device_get(own.params), batch), expected, batch
-    ):
+    compute = partial(_in_float32, own.apply, shapes, jax.device_get(own.params), batch)
+    return _agrees(model, compute, expected, batch)
+
+
+def _trains(model: Model, own: Adapted, batch: PyTree) -> bool:
+    """Whether the model's own code can be trusted to run in its other modes, which may have heads of their own."""
+    valid = [_traces(apply, model.params, batch) for apply in model.adapted.training]
+    if (own.has_modes or not all(valid)) and _has_idle_reader(model, own):
         return False
-    original = model.adapted.build(model.params, model.adapted.masks)
-    trials = [partial(_call_for_training, model.call, flip) for flip in (False, True)]
-    return all(
-        _traces(adapt(candidate, call=call), batch) or not _traces(adapt(original, call=call), batch)
-        for call in trials
-    )
+    return all(_traces(apply, own.params, batch) for apply in compress(own.training, valid))
+
+
+def _has_idle_reader(model: Model, own: Adapted) -> bool:
+    """Whether an array that inference does not use is shaped as though it read units that have gone."""
+    used = {value.parameter.name for value in model.structure.program.pruned().uses() if value.parameter}
+    narrower = {name for name, array in own.params.items() if array.shape != model.params[name].shape}
+    cut = [group for group in model.groups if group.readers[0].parameter.name in narrower]
+    sizes = {axis.size for group in cut for axis in group.axes}
+    return any(sizes.intersection(model.params[name].shape) for name in model.adapted.trained - used)
 
 
 def _agrees(model: Model, compute: Callable[[], PyTree], expected: Params, batch: PyTree) -> bool:
@@ -93,38 +99,13 @@ def _agrees(model: Model, compute: Callable[[], PyTree], expected: Params, batch
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _in_float32(apply: Callable[[Params, PyTree], PyTree], shapes: tuple, params: Params, batch: PyTree) -> PyTree:
+def _in_float32(apply: Apply, shapes: tuple, params: Params, batch: PyTree) -> PyTree:
     return run_narrowed(lambda wide: apply(wide, batch), params, {}, original=dict(shapes))
 
 
-def _traces(adapted: Adapted, batch: PyTree) -> bool:
+def _traces(apply: Apply, params: Params, batch: PyTree) -> bool:
     try:
-        jax.eval_shape(adapted.apply, adapted.params, batch)
+        jax.eval_shape(apply, params, batch)
     except Exception:  # the trial is a guess at how the model is trained, and may well be no valid call
         return False
     return True
-
-
-def _call_for_training(call: Callable[..., PyTree] | None, flip: bool, model: Any, batch: PyTree) -> PyTree:
-    """Call the model in its training mode and, if `flip`, with every boolean argument such as `train` negated."""
-    library = library_of(model)
-    if library == "flax.nnx":
-        model.train()
-    function = getattr(model, "function", None) if library is None else None
-    owner = getattr(function, "__self__", None)
-    signature = inspect.signature(model if function is None else owner or partial(function, None))
-
-    def flipped(*args: Any, **kwargs: Any) -> PyTree:
-        bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        bound.arguments.update({name: not flag for name, flag in bound.arguments.items() if isinstance(flag, bool)})
-        return model(*bound.args, **bound.kwargs)
-
-    target = flipped if flip else model
-    if call is not None:
-        return call(target, batch)
-    return (
-        jax.vmap(partial(call_with_batch, target))(batch)
-        if library == "equinox"
-        else call_with_batch(target, batch)
-    )

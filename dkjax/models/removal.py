@@ -1,8 +1,9 @@
 """Taking units out of a model's parameters, or silencing them where they are."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
+import jax
 import numpy as np
 
 from dkjax.models.groups import Stacks, UnitGroup
@@ -25,21 +26,22 @@ def remaining(units: Indices, kept: Indices) -> np.ndarray:
 
 def narrowed(params: Params, stacks: Stacks, kept: Kept) -> Params:
     """The parameters with only the kept units."""
-    result = dict(params)
-    for name, slices in _selections(params, stacks, kept):
-        parts = [np.asarray(params[name])[index][selection] for index, selection in slices.items()]
-        stack_shape = params[name].shape[: params[name].ndim - parts[0].ndim]
-        result[name] = np.stack(parts).reshape(stack_shape + parts[0].shape)
+    result, params = dict(params), jax.device_get(params)
+    for name, slices in _selections(params, stacks, kept).items():
+        parts = [np.asarray(parameter.of(params))[selection] for parameter, selection in slices.items()]
+        axes = next(iter(slices)).axes
+        stacked = np.stack(parts).reshape(*(params[name].shape[axis] for axis in axes), *parts[0].shape)
+        result[name] = np.moveaxis(stacked, range(len(axes)), axes)
     return result
 
 
 def widened(narrow: Params, params: Params, stacks: Stacks, kept: Kept) -> Params:
     """The inverse of `narrowed`: `params` with the kept units' entries taken from `narrow`."""
     result = dict(narrow)
-    for name, slices in _selections(params, stacks, kept):
-        wide = result[name] = np.array(params[name])
-        for index, selection in slices.items():
-            wide[index][selection] = np.asarray(narrow[name])[index]
+    for name, slices in _selections(params, stacks, kept).items():
+        result[name] = np.array(params[name])
+        for parameter, selection in slices.items():
+            np.asarray(parameter.of(result))[selection] = parameter.of(narrow)
     return result
 
 
@@ -61,8 +63,9 @@ def masks(params: Params, stacks: Stacks, kept: Kept) -> Masks:
     alike = {group.name: kept[stack[0].name] for stack in stacks.values() for group in stack}
     found = {}
     for parameter, own in _slice_masks(params, stacks, alike).items():
-        stack_shape = params[parameter.name].shape[: len(parameter.index)]
-        found[parameter.name] = [np.ones(size, bool) for size in stack_shape] + own
+        found[parameter.name] = [np.ones(size, bool) for size in params[parameter.name].shape]
+        for axis, mask in enumerate(own):
+            found[parameter.name][parameter.array_axis(axis)] = mask
     return found
 
 
@@ -80,15 +83,15 @@ def _slice_masks(params: Params, stacks: Stacks, kept: Kept) -> dict[Parameter, 
     found: dict[Parameter, list[np.ndarray]] = {}
     for group in all_groups(stacks):
         for parameter, axis, units in (*group.writers, *group.readers):
-            shape = params[parameter.name].shape[len(parameter.index) :]
+            shape = np.delete(params[parameter.name].shape, parameter.axes)
             found.setdefault(parameter, [np.ones(size, bool) for size in shape])
             found[parameter][axis] &= remaining(units, kept[group.name])
     return found
 
 
-def _selections(params: Params, stacks: Stacks, kept: Kept) -> Iterator[tuple[str, dict[tuple[int, ...], tuple]]]:
+def _selections(params: Params, stacks: Stacks, kept: Kept) -> dict[str, dict[Parameter, tuple[np.ndarray, ...]]]:
     """For each narrowed parameter, the entries that remain in each of its slices, in their order."""
     by_name = defaultdict(dict)
     for parameter, own in sorted(_slice_masks(params, stacks, kept).items()):
-        by_name[parameter.name][parameter.index] = np.ix_(*own)
-    return iter(by_name.items())
+        by_name[parameter.name][parameter] = np.ix_(*own)
+    return by_name

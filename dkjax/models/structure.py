@@ -15,7 +15,7 @@ from dkjax.models.costs import Term, flop_terms
 from dkjax.models.groups import Stacks, find_groups
 from dkjax.models.layers import Layer, by_example, example_axis, find_layers, largest_parameters, layer_name
 from dkjax.models.program import PRODUCTS, Operands, Parameter, Params, Program, Step, Value, evaluate
-from dkjax.models.tracing import Shapes, shape_of, trace
+from dkjax.models.tracing import Shapes, has_product, shape_of, trace
 from dkjax.runtime.batching import count_rows
 
 PRIME = 1009  # examples in the batch that is traced: an axis whose size it divides runs over the examples
@@ -57,13 +57,9 @@ class Structure:
     @property
     def activations(self) -> int:
         """About how many values a pass holds for one example."""
-        steps = [step for step in self.flops if step.outputs[0].from_data]
-        patches = sum(
-            layer.step.outputs[0].size // layer.outputs * layer.features for layer in self.layers.values()
-        )
-        return (
-            patches + sum(step.outputs[0].size for step in steps) + self.program.outputs[0].size
-        ) // self.examples
+        results = sum(step.outputs[0].size for step in self.flops if step.outputs[0].from_data)
+        features = sum(one.step.outputs[0].size // one.outputs * one.features for one in self.layers.values())
+        return (features + results + self.program.outputs[0].size) // self.examples
 
     @property
     def positions(self) -> int:
@@ -88,11 +84,10 @@ class Structure:
         while waiting:
             for step in uses[value := waiting.pop()]:
                 shifted = step.name == "add" and all(other.shape for other in step.inputs)
+                gives_ids = step.name in _INDEX_STEPS and jnp.issubdtype(step.outputs[0].dtype, jnp.integer)
                 if step.name == "gather" and step.inputs[1] is value and not step.inputs[0].from_data:
                     looked_up = True
-                elif (
-                    step.name in _INDEX_STEPS and not shifted and jnp.issubdtype(step.outputs[0].dtype, jnp.integer)
-                ):
+                elif gives_ids and not shifted:
                     waiting += step.outputs
                 elif step.outputs[0].dtype != bool:
                     return False
@@ -129,20 +124,30 @@ class Structure:
         )
 
     def _uncaptured(self) -> dict[str, str]:
+        """The reason for each weight that is multiplied with data somewhere other than in a layer."""
         captured, uses = {layer.parameter.name for layer in self.layers.values()}, self.program.pruned().uses()
         reasons = {}
         for value, source in largest_parameters(self.program).items():
             if source.parameter and source.parameter.name not in captured and len(source.shape) > 1:
-                inner = [inner for step in uses[value] for body in step.bodies for inner, _ in body.all_steps()]
-                if any(step.name in PRODUCTS for step in inner) or any(
-                    step.name == "while" for step in uses[value]
-                ):
-                    reason = "not captured: it runs in a branch, or in a loop or scan whose steps share its weight"
-                    reasons[layer_name(source.parameter)] = reason
+                for reason in filter(None, map(_hidden_by, uses[value])):
+                    reasons[layer_name(source.parameter)] = f"not captured: {reason}"
         for name in self.shapes.keys() - captured:
             if name.endswith(".kernel"):
                 reasons.setdefault(layer_name(Parameter(name)), "not captured: inference does not apply it to data")
         return dict(sorted(reasons.items()))
+
+
+def _hidden_by(step: Step) -> str | None:
+    """How a step that reads a weight keeps its product from being a layer, if it does."""
+    if step.name in PRODUCTS:
+        return None
+    if step.name in ("scan", "while", "cond") and has_product(step.name, step.settings):
+        return "it runs in a branch, or in a loop or scan whose steps share its weight or pick it by an index"
+    if step.name.startswith("ragged_dot") or has_product(step.name, step.settings):
+        return f"it is applied inside `{step.name}`"
+    if step.name == "gather" and step.outputs[0].from_data and len(step.inputs[0].shape) > 2:
+        return "the data pick one of its matrices, as they pick an expert"
+    return None
 
 
 def arguments(inputs: Sequence[Value], params: Params, data: Sequence[Array | np.ndarray]) -> list[Array]:
@@ -165,8 +170,12 @@ def _read(apply: Apply, shapes: tuple, leaves: tuple, structure: Any) -> Structu
     batch = structure.unflatten(leaves)
     try:
         program, output = trace(apply, dict(shapes), batch, plain=True, unroll=True)
-    except (TypeError, AttributeError) as error:
-        if not isinstance(batch, tuple) or len(batch) == 1:
+    except Exception as error:
+        if not (isinstance(error, TypeError | AttributeError) and isinstance(batch, tuple) and len(batch) > 1):
+            error.add_note(
+                f"dkjax traced the model on a batch of {leaves[0].shape[0]} examples. "
+                "It has to work under jax.jit, for any number of examples; call= says how to call it."
+            )
             raise
         raise ValueError(
             f"the model cannot take a tuple of {len(batch)} arrays ({error}). No labels are needed, so for "

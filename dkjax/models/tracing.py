@@ -6,10 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn, Literal, jaxprs_in_params
 from jaxtyping import Array, PyTree
 
 from dkjax.models.program import PRODUCTS, Operands, Parameter, Program, ScanOperands, Settings, Step, Value
+from dkjax.models.stacking import unstacked
 
 Shapes = dict[str, jax.ShapeDtypeStruct]
 CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
@@ -41,7 +43,8 @@ def trace(
     inputs = [reader.value(params[name], parameter=Parameter(name)) for name in sorted(params)]
     inputs += [reader.value(array, from_data=True) for array in jax.tree.leaves(batch)]
     outputs = reader.inline(closed, inputs)
-    return Program(inputs + reader.slices, reader.steps, outputs), output
+    program = Program(inputs, reader.steps, outputs)
+    return unstacked(program) if unroll else program, output
 
 
 class _Reader:
@@ -50,7 +53,6 @@ class _Reader:
     def __init__(self, plain: bool, unroll: bool) -> None:
         self.plain, self.unroll = plain, unroll
         self.steps: list[Step] = []
-        self.slices: list[Value] = []
 
     def value(self, kind: Any, **origin: Any) -> Value:
         return Value(tuple(kind.shape), self._dtype(kind.dtype), **origin)
@@ -70,10 +72,10 @@ class _Reader:
 
     def _equation(self, equation: JaxprEqn, inputs: list[Value]) -> list[Value]:
         name, inner = equation.primitive.name, _inner_jaxprs(equation)
-        kinds: list[Any] = [var.aval for var in equation.outvars]
+        kinds = _types(equation.outvars)
         if name in _CALLS and (name in _PLAIN_CALLS or self._must_open(equation)):
             return self.inline(inner[0], inputs)
-        if name == "scan" and self.unroll and _has_product(equation):
+        if name == "scan" and self.unroll and has_product(name, equation.params):
             where = ScanOperands.of(inputs, kinds, self._body(inner[0]))
             if any(len(value.shape) > 2 and not value.from_data for value in inputs[where.stacked]):
                 return self._unrolled(equation, inputs, where)
@@ -109,22 +111,15 @@ class _Reader:
         return carry
 
     def _slice(self, value: Value, index: int) -> Value:
-        part = Value(value.shape[1:], value.dtype)
-        if value.parameter is None:
-            step = Step("index", lambda arrays, settings: [arrays[0][settings["index"]]], {"index": index}, [value])
-            return self._add(step, [part])[0]
-        part.parameter = Parameter(value.parameter.name, (*value.parameter.index, index))
-        # Two scans over one array have to meet in one value, to be seen as sharing it.
-        if earlier := [other for other in self.slices if other.parameter == part.parameter]:
-            return earlier[0]
-        self.slices.append(part)
-        return part
+        step = Step("index", lambda arrays, settings: [arrays[0][settings["index"]]], {"index": index}, [value])
+        return self._add(step, [jax.ShapeDtypeStruct(value.shape[1:], value.dtype)])[0]
 
     def _must_open(self, equation: JaxprEqn) -> bool:
         """Other calls stay whole, and so keep their custom derivative or their rematerialisation."""
-        kinds: list[Any] = [var.aval for var in (*equation.invars, *equation.outvars)]
+        kinds = _types([*equation.invars, *equation.outvars])
         changes_type = any(kind.dtype in _HALF_PRECISION or not kind.sharding.mesh.empty for kind in kinds)
-        return (self.plain and changes_type) or (self.unroll and _has_product(equation))
+        hides_layer = has_product(equation.primitive.name, equation.params)
+        return (self.plain and changes_type) or (self.unroll and hides_layer)
 
     def _dtype(self, dtype: Any) -> Any:
         return np.dtype(np.float32) if self.plain and dtype in _HALF_PRECISION else dtype
@@ -145,18 +140,22 @@ class _Reader:
         return settings
 
     def _binder(self, equation: JaxprEqn) -> Callable[[Operands, Settings], Operands]:
-        primitive, kinds = equation.primitive, [var.aval for var in equation.invars]
+        primitive, kinds = equation.primitive, _types(equation.invars)
 
         def bind(arrays: Operands, settings: Settings) -> Operands:
             results = primitive.bind(*arrays, **primitive.get_bind_params(settings))
             return results if primitive.multiple_results else [results]
 
         def bind_at_own_precision(arrays: Operands, settings: Settings) -> Operands:
-            arrays = [jnp.asarray(array, kind.dtype) for array, kind in zip(arrays, kinds, strict=True)]  # pyright: ignore
+            arrays = [jnp.asarray(array, kind.dtype) for array, kind in zip(arrays, kinds, strict=True)]
             return [result.astype(self._dtype(result.dtype)) for result in bind(arrays, settings)]
 
         # A jaxpr that is not opened, such as a `while` loop's, has its types written into it.
         return bind_at_own_precision if self.plain and any(jaxprs_in_params(equation.params)) else bind
+
+
+def _types(variables: Sequence[Any]) -> list[ShapedArray]:
+    return [variable.aval for variable in variables]
 
 
 def _inner_jaxprs(equation: JaxprEqn) -> list[Any]:
@@ -166,6 +165,7 @@ def _inner_jaxprs(equation: JaxprEqn) -> list[Any]:
     return [settings.get("jaxpr") or settings["call_jaxpr"]] if name in (*_CALLS, "scan") else []
 
 
-def _has_product(equation: JaxprEqn) -> bool:
-    inner = (inner for jaxpr in jaxprs_in_params(equation.params) for inner in jaxpr.eqns)
-    return equation.primitive.name in PRODUCTS or any(map(_has_product, inner))
+def has_product(name: str, settings: Settings) -> bool:
+    """Whether a primitive is a product, or has one at any depth inside it."""
+    inner = (equation for jaxpr in jaxprs_in_params(settings) for equation in jaxpr.eqns)
+    return name in PRODUCTS or any(has_product(equation.primitive.name, equation.params) for equation in inner)

@@ -131,7 +131,7 @@ def _trained(model: Model) -> dict[str, int]:
     parameters += [layer.bias.parameter for layer in model.readers.values() if layer.bias]
     names = model.adapted.trained - model.structure.statistics
     is_float = {name: jnp.issubdtype(model.params[name].dtype, jnp.floating) for name in names}
-    return {parameter.name: len(parameter.index) for parameter in parameters if is_float.get(parameter.name)}
+    return {parameter.name: parameter.leading_axes for parameter in parameters if is_float.get(parameter.name)}
 
 
 def _as_blocks(array: Array | np.ndarray, stacking_axes: int) -> list[Array | np.ndarray]:

@@ -149,6 +149,37 @@ def test_units_that_a_scan_carries_from_step_to_step_keep_one_width():
     assert relative_error(apply(small.variables, TOKENS[:32]), apply(params, TOKENS[:32])) < 0.02
 
 
+@pytest.mark.parametrize("way", ["indexed in a loop", "scanned along the second axis"])
+def test_layers_stacked_in_other_ways_keep_their_own_units(way):
+    draw = zoo.Draw(0)
+    params = {"up": draw(8, 2, 6), "down": draw(6, 2, 8)}
+    params["down"][:2, 0] = params["down"][4:, 1] = 0
+
+    def layer(x, p):
+        return x + jnp.tanh(x @ p["up"]) @ p["down"], None
+
+    def apply(p, x):
+        if way == "scanned along the second axis":
+            return jax.lax.scan(layer, x, jax.tree.map(lambda array: array.swapaxes(0, 1), p))[0]
+        for step in range(2):
+            x, _ = layer(x, {name: array[:, step] for name, array in p.items()})
+        return x
+
+    small = dk.shrink(apply, TOKENS, variables=params, widths=(4,), **QUICK)
+    assert small.kept["down"].tolist() == [[2, 3, 4, 5], [0, 1, 2, 3]]
+    assert small.parameters == size(small.variables) == 2 * 8 * 2 * 4
+    assert relative_error(jax.jit(small.model)(TOKENS), jax.jit(apply)(params, TOKENS)) < 3e-3
+
+
+def test_a_weight_that_is_scaled_by_a_constant_is_refitted():
+    def apply(p, x):
+        return jnp.tanh(x @ p["up"]) @ (3 * p["down"] / jnp.sqrt(len(p["down"])))
+
+    params = {"up": zoo.Draw(0)(8, zoo.twice(6)), "down": zoo.Draw(1)(6, 2)}
+    small = halved(apply, params, TOKENS)
+    assert relative_error(jax.jit(small.model)(TOKENS), jax.jit(apply)(params, TOKENS)) < 3e-3
+
+
 def test_float16_whose_gradients_would_overflow():
     draw = zoo.Draw(0)
     params = {"a": draw(8, zoo.twice(6)), "b": 1e-3 * draw(6, zoo.twice(6)), "c": 1e3 * draw(6, 6), "d": draw(6, 2)}
@@ -187,7 +218,7 @@ REASONS = {
     "`cumsum`": lambda p, h: jnp.cumsum(h, axis=2) @ p["down"],
     "no parameter makes its inputs": lambda p, h: shuffled(p, h) @ p["down"],
     "a part of the model's output": lambda p, h: (h, h @ p["down"]),
-    "computed from other parameters": lambda p, h: h @ (p["down"] / jnp.linalg.norm(p["down"])),
+    "computed before it is used": lambda p, h: h @ (p["down"] / jnp.linalg.norm(p["down"])),
     "tied": lambda p, h: (h @ p["down"]) @ p["down"].T,
     "in a branch": lambda p, h: jax.lax.cond(h.sum() > 0, lambda: h @ p["down"], lambda: h[..., :2]),
 }
@@ -198,6 +229,27 @@ def test_what_cannot_shrink_has_a_true_reason(reason):
     params = {"up": np.ones((8, 6), "f"), "down": np.ones((6, 2), "f")}
     model = read_model(lambda p, x: REASONS[reason](p, jnp.tanh(x @ p["up"])), TOKENS, params)
     assert not model.stacks and reason in model.left_whole["down"]
+
+
+EXPERTS = {
+    "side by side": lambda w, h: jnp.einsum("bef,efd->bed", h, w),
+    "the data pick one": lambda w, h: jnp.einsum("btf,btfd->btd", h, w[h[..., :5].argmax(-1)]),
+    "inside `ragged_dot": lambda w, h: jax.lax.ragged_dot(h[:, 0], w, jnp.full(5, len(h) // 5)),
+    "pick it by an index": lambda w, h: jax.lax.fori_loop(0, 5, lambda step, h: h @ w[step], h),
+    "of type int8": lambda w, h: h @ w[0].astype(jnp.float32),
+}
+
+
+@pytest.mark.parametrize("reason", EXPERTS)
+def test_stacks_that_cannot_shrink_have_a_true_reason(reason):
+    params = {"up": np.ones((8, 6), "f"), "stack": np.ones((5, 6, 6), "int8" if "int8" in reason else "f")}
+    model = read_model(lambda p, x: EXPERTS[reason](p["stack"], jnp.tanh(x @ p["up"])), TOKENS, params)
+    assert not model.stacks and reason in model.left_whole["stack"]
+
+
+def test_a_fixed_batch_size_is_explained():
+    with pytest.raises(TypeError, match="for any number of examples"):
+        dk.analyze(lambda w, x: x.reshape(192, 40) @ w, TOKENS, variables=np.ones((40, 2), "f"))
 
 
 def test_inputs_with_labels_get_advice():

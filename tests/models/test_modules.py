@@ -10,6 +10,7 @@ from flax import linen as nn
 from flax import nnx
 
 import dkjax as dk
+from dkjax.models.model import read_model
 from tests.models.zoo import IMAGES, TOKENS, relative_error
 
 QUICK = {"validation": TOKENS[:32], "tune": False, "effort": 1e-9}
@@ -96,6 +97,29 @@ def test_transposed_and_depthwise_convolutions_state_their_widths():
     first, depthwise, _, last = small.model.layers
     assert (first.out_features, depthwise.feature_group_count, last.in_features, last.out_features) == (4, 4, 4, 3)
     check_error(small, nnx.jit(lambda model: model(IMAGES[:32])), model)
+
+
+def test_channels_between_transposed_convolutions_shrink_in_linen():
+    module = nn.Sequential([nn.ConvTranspose(8, (2, 2), (2, 2)), nn.relu, nn.ConvTranspose(2, (2, 2), (2, 2))])
+    variables = jax.jit(module.init)(KEY, IMAGES)
+    small = dk.shrink(module, IMAGES, variables=variables, keep=0.5, **QUICK | {"validation": IMAGES[:32]})
+    both = jax.jit(small.model)(IMAGES[:32]), jax.jit(module.apply)(variables, IMAGES[:32])
+    assert small.widths == {"layers_2": 4} and small.error == pytest.approx(relative_error(*both), rel=2e-3)
+
+
+def test_channels_pass_through_a_pixel_shuffle_a_resize_and_a_gate():
+    class Upsampler(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            x = nn.Conv(12, (1, 1), name="first")(x)
+            x = x.reshape(-1, 4, 4, 2, 2, 3).transpose(0, 1, 3, 2, 4, 5).reshape(-1, 8, 8, 3)
+            x = jax.image.resize(nn.Conv(6, (1, 1), name="shuffled")(x), (len(x), 16, 16, 6), "linear")
+            x = nn.Conv(8, (1, 1), name="resized")(x)
+            return nn.Conv(2, (1, 1))(x * nn.sigmoid(nn.Dense(8, name="gate")(x.mean((1, 2))))[:, None, None])
+
+    model = read_model(Upsampler(), IMAGES, jax.jit(Upsampler().init)(KEY, IMAGES))
+    assert model.widths == {"shuffled": 3, "resized": 6, "gate": 8}
+    assert model.left_whole == {"first": "it reads the model's input"}
 
 
 class LinenLayer(nn.Module):

@@ -1,11 +1,10 @@
 """What an adapter gives, and what the adapters share."""
 
-from collections.abc import Callable, Hashable
+import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-from jax.tree_util import GetAttrKey, KeyPath, keystr
 from jaxtyping import PyTree
 
 from dkjax.models.program import Params
@@ -28,6 +27,10 @@ class Adapted(NamedTuple):
     """Those that the model runs with already."""
     transient: frozenset[str] = frozenset()
     """Arrays that the model records as it runs. They hold data, so they are never saved."""
+    training: tuple[Apply, ...] = ()
+    """Guesses at how the model is called in training. They may well be no valid calls."""
+    has_modes: bool = False
+    """Whether the model may also be called in ways that those guesses miss."""
 
 
 def call_with_batch(model: Callable[..., PyTree], batch: PyTree) -> PyTree:
@@ -43,53 +46,21 @@ def library_of(model: object) -> str | None:
     return next((name for name in libraries if any(home.startswith(f"{name}.") for home in homes)), None)
 
 
-class Skeleton(NamedTuple):
-    """A pytree with its arrays taken out."""
-
-    structure: Any
-    names: tuple[str | None, ...]
-    others: tuple[Hashable, ...]
-
-    def filled(self, params: Params) -> PyTree:
-        leaves = zip(self.names, self.others, strict=True)
-        return self.structure.unflatten([other if name is None else params[name] for name, other in leaves])
+def has_options(function: Callable[..., object]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(parameter.default is not parameter.empty for parameter in parameters)
 
 
-def take_apart(tree: PyTree, dot: str = "/") -> tuple[Params, Skeleton]:
-    """Each array by its path, whose parts are joined by dots. A dot inside a part is written as `dot`."""
-    leaves, structure = jax.tree.flatten_with_path(tree)
-    params, names = {}, []
-    for path, leaf in leaves:
-        name = _path_name(path, dot) if isinstance(leaf, jax.Array | np.ndarray | jax.ShapeDtypeStruct) else None
-        if name in params:
-            raise ValueError(f"two of the model's arrays are both named {name}; rename one")
-        if name is not None:
-            params[name] = leaf
-        names.append(name)
-    others = tuple(leaf if name is None else None for name, (_, leaf) in zip(names, leaves, strict=True))
-    return params, Skeleton(structure, tuple(names), others)
+def training_calls(call: Call, for_training: Callable[[Any], Callable[..., PyTree]]) -> tuple[Call, Call]:
+    """Two guesses at how a model is trained: as it is called now, and with every flag such as `train` negated."""
+    return (
+        lambda model, batch: call(for_training(model), batch),
+        lambda model, batch: call(partial(_with_flags_negated, for_training(model)), batch),
+    )
 
 
-def _path_name(path: KeyPath, dot: str) -> str:
-    boxed = len(path) > 1 and path[-1] == GetAttrKey("value")  # Flax keeps arrays in boxes
-    return ".".join(keystr((key,), simple=True).replace(".", dot) for key in (path[:-1] if boxed else path))
-
-
-def original_class(module: object) -> type:
-    return getattr(type(module), "original_class", type(module))
-
-
-def narrow_class(module: object, masks: Masks, method: Callable[[str], Callable[..., PyTree]]) -> type:
-    """A subclass of the module's, in which `method(name)` stands in for each method that its author wrote."""
-    base = original_class(module)
-    authored = [cls for cls in base.__mro__ if cls.__name__ not in ("Module", "Pytree", "Generic", "object")]
-    names = {
-        name
-        for cls in authored
-        for name, member in vars(cls).items()
-        if (name == "__call__" or not name.startswith("_")) and hasattr(member, "__get__")
-        if not isinstance(member, property | staticmethod | classmethod) and name != "set_view"
-    }
-    subclass = type(base)(base.__name__, (base,), {name: method(name) for name in names})
-    subclass.original_class, subclass.narrowing_masks = base, masks
-    return subclass
+def _with_flags_negated(model: Callable[..., PyTree], /, *args: object, **kwargs: object) -> PyTree:
+    bound = inspect.signature(model).bind(*args, **kwargs)
+    bound.apply_defaults()
+    bound.arguments.update({name: not flag for name, flag in bound.arguments.items() if isinstance(flag, bool)})
+    return model(*bound.args, **bound.kwargs)

@@ -10,15 +10,9 @@ import equinox as eqx
 import jax
 from jaxtyping import PyTree
 
-from dkjax.models.adapters.common import (
-    Adapted,
-    Call,
-    Skeleton,
-    call_with_batch,
-    narrow_class,
-    original_class,
-    take_apart,
-)
+from dkjax.models.adapters.common import Adapted, Call, call_with_batch, training_calls
+from dkjax.models.adapters.subclassing import Library, class_for, has_modes, masks_of, original_class
+from dkjax.models.naming import Skeleton, take_apart
 from dkjax.models.narrowing import run_narrowed
 from dkjax.models.program import Params
 from dkjax.models.removal import Masks
@@ -29,14 +23,21 @@ def from_equinox(module: eqx.Module, call: Call | None) -> Adapted:
 
     def build(params: Params, masks: Masks) -> eqx.Module:
         built = skeleton.filled(params)
-        if masks:
-            return _as_class(built, narrow_class(module, masks, _narrow_method))
-        _restate_widths(built)
-        return _as_class(built, original_class(module))
+        if not masks:
+            _restate_widths(built)
+        return _as_class(built, class_for(module, masks, _EQUINOX))
 
-    apply = _Apply(take_apart(eqx.nn.inference_mode(module))[1], call or _call_on_each_example)
-    trained = frozenset(name for name, array in params.items() if eqx.is_inexact_array(array))
-    return Adapted(apply, params, trained, build, getattr(module, "narrowing_masks", {}))
+    inferring, call = take_apart(eqx.nn.inference_mode(module))[1], call or _call_on_each_example
+    guesses = [*training_calls(call, lambda module: module), *training_calls(call, _for_training)]
+    return Adapted(
+        _Apply(inferring, call),
+        params,
+        frozenset(name for name, array in params.items() if eqx.is_inexact_array(array)),
+        build,
+        masks_of(module),
+        training=tuple(_Apply(inferring, guess) for guess in guesses),
+        has_modes=has_modes(module, _EQUINOX),
+    )
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class _Apply:
 
 def _call_on_each_example(module: Callable[..., PyTree], batch: PyTree) -> PyTree:
     return jax.vmap(partial(call_with_batch, module))(batch)
+
+
+def _for_training(module: Any) -> Any:
+    return eqx.nn.inference_mode(module, False)
 
 
 def _restate_widths(module: eqx.Module) -> None:
@@ -88,10 +93,11 @@ def _as_class(module: eqx.Module, cls: type) -> eqx.Module:
     return module
 
 
-def _narrow_method(name: str) -> Callable[..., PyTree]:
-    def method(self: eqx.Module, *args: Any, **kwargs: Any) -> PyTree:
-        params, skeleton = take_apart(_as_class(self, original_class(self)))
-        masks = self.narrowing_masks  # pyright: ignore[reportAttributeAccessIssue]
-        return run_narrowed(lambda wide: getattr(skeleton.filled(wide), name)(*args, **kwargs), params, masks)
+def _run_method(module: eqx.Module, name: str, args: tuple, kwargs: dict) -> PyTree:
+    params, skeleton = take_apart(_as_class(module, original_class(module)))
+    return run_narrowed(
+        lambda wide: getattr(skeleton.filled(wide), name)(*args, **kwargs), params, masks_of(module)
+    )
 
-    return method
+
+_EQUINOX = Library(eqx.Module, _run_method)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from jaxtyping import PyTree
 
-from dkjax.models.adapters.common import Adapted, Call, Skeleton, take_apart
+from dkjax.models.adapters.common import Adapted, Call, has_options, library_of, training_calls
+from dkjax.models.naming import Skeleton, take_apart
 from dkjax.models.narrowing import run_narrowed
 from dkjax.models.program import Params
 from dkjax.models.removal import Masks
@@ -41,15 +43,29 @@ class _Apply:
         return self.call(Function(self.function, self.skeleton.filled(params), {}), batch)
 
 
+def function_of(code: Any) -> Callable[..., PyTree]:
+    """A Linen module's `apply`, or the function itself."""
+    return code.apply if library_of(code) == "flax.linen" else code
+
+
 def from_function(model: Function, call: Call | None) -> Adapted:
     params, skeleton = take_apart(model.variables)
-    apply = _Apply(model.apply if model.masks else model.function, skeleton, call or _call_with_whole_batch)
+    function, call = model.apply if model.masks else model.function, call or _call_with_whole_batch
+    guesses = training_calls(call, lambda model: partial(model.function, model.variables))
 
     def build(params: Params, masks: Masks) -> Function:
         return Function(model.function, skeleton.filled(params), masks)
 
-    return Adapted(apply, params, frozenset(params), build, model.masks)
+    return Adapted(
+        _Apply(function, skeleton, call),
+        params,
+        frozenset(params),
+        build,
+        model.masks,
+        training=tuple(_Apply(function, skeleton, guess) for guess in guesses),
+        has_modes=has_options(model.function),
+    )
 
 
-def _call_with_whole_batch(model: Function, batch: PyTree) -> PyTree:
+def _call_with_whole_batch(model: Callable[[PyTree], PyTree], batch: PyTree) -> PyTree:
     return model(batch)

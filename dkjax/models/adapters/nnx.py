@@ -1,6 +1,5 @@
 """A Flax NNX module. Only copies of the user's module are ever touched."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +8,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, PyTree
 
-from dkjax.models.adapters.common import (
-    Adapted,
-    Call,
-    Skeleton,
-    call_with_batch,
-    narrow_class,
-    original_class,
-    take_apart,
-)
+from dkjax.models.adapters.common import Adapted, Call, call_with_batch, training_calls
+from dkjax.models.adapters.subclassing import Library, class_for, has_modes, masks_of, original_class
+from dkjax.models.naming import Skeleton, take_apart
 from dkjax.models.narrowing import run_narrowed
 from dkjax.models.program import Params
 from dkjax.models.removal import Masks
@@ -28,17 +21,23 @@ def from_nnx(module: nnx.Module, call: Call | None) -> Adapted:
 
     def build(params: Params, masks: Masks) -> nnx.Module:
         built = nnx.merge(nnx.graphdef(module), skeleton.filled(params), copy=True)
-        built.__class__ = narrow_class(module, masks, _narrow_method) if masks else original_class(module)
+        built.__class__ = class_for(module, masks, _NNX)
         if not masks:
             for _, layer in nnx.iter_graph(built):
                 _restate_widths(layer)
         return built
 
-    apply = _Apply(nnx.graphdef(_for_inference(module)), skeleton, call or call_with_batch)
-    trained, transient = (
-        frozenset(_arrays(module, kind)[0]) for kind in (nnx.Param, (nnx.Intermediate, nnx.Cache))
+    graph, call = nnx.graphdef(_for_inference(module)), call or call_with_batch
+    return Adapted(
+        _Apply(graph, skeleton, call),
+        params,
+        frozenset(_arrays(module, nnx.Param)[0]),
+        build,
+        masks_of(module),
+        transient=frozenset(_arrays(module, (nnx.Intermediate, nnx.Cache))[0]),
+        training=tuple(_Apply(graph, skeleton, guess) for guess in training_calls(call, _for_training)),
+        has_modes=has_modes(module, _NNX),
     )
-    return Adapted(apply, params, trained, build, getattr(module, "narrowing_masks", {}), transient)
 
 
 def _arrays(module: nnx.Module, *kind: nnx.filterlib.Filter) -> tuple[Params, Skeleton]:
@@ -77,6 +76,11 @@ def _for_inference(module: nnx.Module) -> nnx.Module:
     return copy
 
 
+def _for_training(module: Any) -> Any:
+    module.train()
+    return module
+
+
 def _restate_widths(layer: object) -> None:
     """Make one of Flax's own layers say what its arrays now are. A stacked layer's have more axes in front."""
     match layer:
@@ -111,26 +115,32 @@ def _restate_widths(layer: object) -> None:
             layer.features = layer.embedding.shape[-1]
 
 
-def _narrow_method(name: str) -> Callable[..., PyTree]:
-    def method(self: nnx.Module, *args: Any, **kwargs: Any) -> PyTree:
-        # The arguments may hold state too, as an `nnx.Rngs` does.
-        stateful = [argument for argument in (*args, *kwargs.values()) if isinstance(argument, nnx.Pytree)]
-        graph, state = nnx.split((self, stateful))
-        params, skeleton = take_apart(state, dot=".")
+def _run_method(module: nnx.Module, name: str, args: tuple, kwargs: dict) -> PyTree:
+    # The arguments may hold state too, as an `nnx.Rngs` does.
+    stateful = [argument for argument in (*args, *kwargs.values()) if isinstance(argument, nnx.Pytree)]
+    graph, state = nnx.split((module, stateful))
+    params, skeleton = take_apart(state, dot=".")
 
-        def at_full_width(wide: Params) -> tuple[PyTree, nnx.State]:
-            module, copies = nnx.merge(graph, skeleton.filled(wide), copy=True)
-            module.__class__ = original_class(self)
-            copy_of = dict(zip(map(id, stateful), copies, strict=True))
-            output = getattr(module, name)(
-                *(copy_of.get(id(argument), argument) for argument in args),
-                **{key: copy_of.get(id(argument), argument) for key, argument in kwargs.items()},
-            )
-            return output, nnx.state((module, copies), nnx.All(nnx.Variable, nnx.Not(nnx.Param)))
+    def at_full_width(wide: Params) -> tuple[PyTree, nnx.State]:
+        original, copies = nnx.merge(graph, skeleton.filled(wide), copy=True)
+        original.__class__ = original_class(module)
+        copy_of = dict(zip(map(id, stateful), copies, strict=True))
+        output = getattr(original, name)(
+            *(copy_of.get(id(argument), argument) for argument in args),
+            **{key: copy_of.get(id(argument), argument) for key, argument in kwargs.items()},
+        )
+        # Only what the method changed is written back, since a module that `jax.jit` closes over may not change.
+        unchanged = set(map(id, wide.values()))
 
-        masks = {f"0.{path}": own for path, own in self.narrowing_masks.items()}  # pyright: ignore
-        output, changed = run_narrowed(at_full_width, params, masks)
-        nnx.update((self, stateful), changed)
-        return output
+        def has_changed(_: object, variable: object) -> bool:
+            return not unchanged.issuperset(map(id, jax.tree.leaves(variable)))
 
-    return method
+        return output, nnx.state((original, copies), nnx.All(nnx.Variable, nnx.Not(nnx.Param), has_changed))
+
+    masks = {f"0.{path}": own for path, own in masks_of(module).items()}
+    output, changed = run_narrowed(at_full_width, params, masks)
+    nnx.update((module, stateful), changed)
+    return output
+
+
+_NNX = Library(nnx.Module, _run_method)
