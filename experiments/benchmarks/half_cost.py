@@ -6,6 +6,7 @@ differs. The peers pick their criterion and their learning rate on the test inpu
 """
 
 import copy
+import pickle
 from pathlib import Path
 from unittest.mock import patch
 
@@ -74,6 +75,15 @@ class Contest:
         return self.score(selector, "refit and tuning" if tune else "refit", small.variables)
 
 
+def trained_once(args, train):
+    """Training is the longest part, so its result is kept beside the figures."""
+    path = args.out / f"half_cost_{args.model}_{args.seed}_{args.steps}.pickle"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(pickle.dumps(train()))
+    return pickle.loads(path.read_bytes())
+
+
 def unit_scores(params, tokens):
     """For each criterion, a score for every head and unit of every block."""
 
@@ -99,8 +109,11 @@ def transformer(args):
     train, test = (
         scanned.sequences((args.data / f"wikitext2.{part}.txt").read_text("utf-8")) for part in ("valid", "test")
     )
-    batches = train[random.integers(len(train), size=(2 * args.steps, 32))]
-    params = scanned.descended(scanned.next_byte_loss, scanned.init(args.seed, depth=4), batches, 3e-3, 0.1)
+    batches = train[random.integers(len(train), size=(2 * args.steps, 16))]
+    params = trained_once(
+        args,
+        lambda: scanned.descended(scanned.next_byte_loss, scanned.init(args.seed, depth=4), batches, 3e-3, 0.1),
+    )
     contest = Contest(scanned.apply, params, random.permutation(train)[:2048], random.permutation(test)[:512], args)
     print(f"Test loss: {scanned.next_byte_loss(params, contest.test):.3f} nats a byte")
     ours = contest.ours([False] if args.alone else [False, True])
@@ -145,7 +158,9 @@ def resnet(args):
     )
     images, labels = torch.tensor(x, device=device), torch.tensor(labels, device=device)
     batches = random.integers(len(x), size=(args.steps, 128))
-    module = resnet.descended(resnet.ResNet().to(device), images, labels, batches, 3e-3, 0.05)
+    module = trained_once(
+        args, lambda: resnet.descended(resnet.ResNet().to(device), images, labels, batches, 3e-3, 0.05)
+    )
     contest = Contest(resnet.apply, resnet.as_params(module), x[:4096], test, args)
     print(f"Test accuracy: {np.mean(contest.log_p.argmax(1) == truth[: len(contest.test)]):.3f}")
     contest.ours([False] if args.alone else [False, True])
