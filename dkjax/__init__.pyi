@@ -19,8 +19,8 @@ from .posterior.prior import sample_prior as sample_prior
 from .posterior.sampling import sample_posterior as sample_posterior
 from .regression.regressor import Regressor as Regressor
 from .shrinking.analyze import analyze as analyze
-from .shrinking.layer import shrink_layer as shrink_layer
 from .shrinking.shrink import shrink as shrink
+from .shrinking.single_layer import shrink_layer as shrink_layer
 from .spectra.gram import degrees_of_freedom as degrees_of_freedom
 from .spectra.gram import gram as gram
 from .spectra.gram import gram_eigenvalues as gram_eigenvalues

@@ -57,6 +57,11 @@ class Cost(NamedTuple):
         full, each = full_widths(stacks), np.arange(len(stacks))
         return Cost(1.0 * full * [len(stack) for stack in stacks.values()], each, each, each, 1 / full, full)
 
+    @property
+    def total(self) -> int:
+        """At the full widths."""
+        return round(self.sizes.sum())
+
     def __call__(self, widths: Widths) -> int:
         return round(self._terms(self._factors(widths)).sum())
 

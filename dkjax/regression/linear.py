@@ -3,7 +3,7 @@
 import numpy as np
 
 from dkjax.regression.folds import Fold, Targets
-from dkjax.shrinking.refitting import Regression
+from dkjax.shrinking.least_squares import LeastSquares
 from dkjax.spectra.stream import spectrum
 
 LONG_TABLE = 100_000
@@ -16,7 +16,7 @@ def linear_predictions(fold: Fold) -> Targets:
     x, y = fold.held_out_rows
     if fold.training.sum() > LONG_TABLE:
         joint, inputs = spectrum(np.hstack([fold.x, fold.y]), mask=fold.training), x.shape[1]
-        problem = Regression.of(joint.mean, joint.covariance, np.zeros((inputs, y.shape[1])), bias=True)
+        problem = LeastSquares.of(joint.mean, joint.covariance, np.zeros((inputs, y.shape[1])), bias=True)
         weight, bias = problem.refit(np.arange(inputs))
         return x @ weight + bias
     ridge = RidgeCV(alphas=np.logspace(-4, 4, 17)).fit(*(a[fold.training].astype(float) for a in (fold.x, fold.y)))

@@ -32,40 +32,53 @@ class Allocation:
     def path(self) -> list[Widths]:
         """From the narrowest widths to the full ones. Each step down loses least for what it saves."""
         allowed = self._allowed(fast=True)
-        worths = list(map(_worths, self.losses, allowed))
+        marginals = list(map(_marginal_losses, self.losses, allowed))
         levels = np.array([len(widths) - 1 for widths in allowed])
-        widths, worth = self.cost.full.copy(), np.array([own[-1] for own in worths])
+        widths, marginal = self.cost.full.copy(), np.array([own[-1] for own in marginals])
         path = [widths.copy()]
         while levels.any():
-            prices = worth / np.maximum(self.cost.marginal(widths), 1e-9)
+            prices = marginal / np.maximum(self.cost.marginal(widths), 1e-9)
             stack = int(np.argmin(np.where(levels > 0, prices, np.inf)))
             levels[stack] -= 1
-            widths[stack], worth[stack] = allowed[stack][levels[stack]], worths[stack][levels[stack]]
+            widths[stack], marginal[stack] = allowed[stack][levels[stack]], marginals[stack][levels[stack]]
             path.append(widths.copy())
         return path[::-1]
 
     def within(self, budget: float, slack: float) -> Widths:
         """The best widths that cost at most `budget`. They are fast ones, unless those leave over `slack` of it."""
         widths = next((widths for widths in self.path[::-1] if self.cost(widths) <= budget), self.path[0])
-        widths = self._filled(widths, budget, fast=True)
-        return widths if self.cost(widths) >= (1 - slack) * budget else self._filled(widths, budget, fast=False)
+        least, full = (1 - slack) * budget, self.cost.full
+        for fast in (True, False):
+            widths = self._filled(widths, budget, fast, full)
+            if self.cost(widths) >= least:
+                return widths
+        # No further step fits, but giving one up may make room for others that fit better.
+        trades = []
+        for stack in np.flatnonzero(widths > self.multiples).tolist():
+            narrower, limits = widths.copy(), full.copy()
+            narrower[stack] = limits[stack] = (widths[stack] - 1) // self.multiples[stack] * self.multiples[stack]
+            trades.append(self._filled(narrower, budget, False, limits))
+        return min(
+            (trade for trade in trades if least <= self.cost(trade) <= budget), key=self.loss, default=widths
+        )
 
     def loss(self, widths: Widths) -> float:
         return float(sum(own[width] for own, width in zip(self.losses, widths, strict=True)))
 
-    def _filled(self, widths: Widths, budget: float, fast: bool) -> Widths:
+    def _filled(self, widths: Widths, budget: float, fast: bool, limits: Widths) -> Widths:
+        """Widen by one step at a time, wherever that saves most loss for its cost, while the budget lasts."""
         allowed = self._allowed(fast)
         while True:
-            offers, spent = [], self.cost(widths)
-            for stack in np.flatnonzero(widths < self.cost.full).tolist():
+            steps, spent = [], self.cost(widths)
+            for stack in np.flatnonzero(widths < limits).tolist():
                 wider = widths.copy()
                 wider[stack] = allowed[stack][allowed[stack] > widths[stack]][0]
                 if (cost := self.cost(wider)) <= budget:
                     saved = self.losses[stack][widths[stack]] - self.losses[stack][wider[stack]]
-                    offers.append((saved / max(cost - spent, 1), wider))
-            if not offers:
+                    steps.append((saved / max(cost - spent, 1), wider))
+            if not steps:
                 return widths
-            widths = max(offers, key=lambda offer: offer[0])[1]
+            widths = max(steps, key=lambda step: step[0])[1]
 
     def _allowed(self, fast: bool) -> list[np.ndarray]:
         return [
@@ -73,8 +86,8 @@ class Allocation:
         ]
 
 
-def _worths(losses: np.ndarray, widths: np.ndarray) -> np.ndarray:
+def _marginal_losses(losses: np.ndarray, widths: np.ndarray) -> np.ndarray:
     """For each width, the loss that a unit of the step up to it saves, along the convex hull of the losses."""
     sizes = np.diff(widths)
-    worths = -np.diff(losses[widths]) / sizes
-    return np.append(np.inf, isotonic_regression(worths, weights=sizes, increasing=False).x if len(sizes) else [])
+    saved = -np.diff(losses[widths]) / sizes
+    return np.append(np.inf, isotonic_regression(saved, weights=sizes, increasing=False).x if len(sizes) else [])

@@ -19,7 +19,7 @@ from dkjax.network.rescaling import canonical_scales
 from dkjax.runtime.progress import Progress, silent
 from dkjax.runtime.tabular import Tabular
 from dkjax.shrinking.result import left_whole_remarks
-from dkjax.shrinking.rows import Mask, Rows, masked_batches, spread, stream_rows
+from dkjax.shrinking.rows import Mask, Rows, broadcast_mask, masked_batches, stream_rows
 from dkjax.spectra.moments import CHUNK_ROWS
 from dkjax.spectra.spectrum import DofRange, Spectrum
 from dkjax.spectra.stream import SpectrumStream
@@ -124,7 +124,7 @@ def _layer_inputs(structure: Structure, names: tuple[str, ...], params: Params, 
     def tap(layer: Layer, x: Array, y: Array) -> Array:
         if layer.name in names:
             values = layer.layout.inputs(x, rows.examples)
-            found[layer.name] = values, spread(rows.mask, values.shape[:-1])
+            found[layer.name] = values, broadcast_mask(rows.mask, values.shape[:-1])
         return y
 
     structure.run(params, rows.inputs, tap)

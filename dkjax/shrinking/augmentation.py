@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dkjax.runtime.batching import join_rows
+from dkjax.shrinking.effort import LEAST_REFIT_ROWS
 from dkjax.shrinking.rows import Rows
 
 ENOUGH = 131_072  # rows of a table, or tokens of a text
@@ -36,7 +37,7 @@ def augmented(
         return Augmented(rows, None, rows.examples)
     total = min(ENOUGH, 2**26 // x.shape[1])
     if x.dtype.kind == "f" and rows.mask.ndim == 1 and len(x) <= total // 4 and _continuous_columns(x).any():
-        refit_rows = max(len(x), 8192)
+        refit_rows = max(len(x), LEAST_REFIT_ROWS)
         if count := (total if tuning else refit_rows) - len(x):
             synthetic = Rows(nearby_rows(random, x, count), np.ones(count, bool))
             return Augmented(join_rows([rows, synthetic.take(accepts(synthetic))]), "nearby rows", refit_rows)
@@ -87,9 +88,10 @@ def renamed_tokens(
     A short text holds few topics and little of the vocabulary, so the units that other words need look idle.
     """
     sequences = np.broadcast_to(np.arange(len(tokens))[:, None], tokens.shape)
-    (_, ids), places = np.unique([sequences.ravel(), tokens.ravel()], axis=1, return_inverse=True)
-    _, kinds, sequence_counts = np.unique(ids, return_inverse=True, return_counts=True)
-    uses = sequence_counts[kinds]
-    rare = (ids > 0) & (uses <= len(tokens) // 4) & (random.random(len(ids)) < 2 / uses)  # 0 and below often pad
-    names = np.where(rare, random.integers(max(ids.min(), 1), ids.max() + 1, len(ids)), ids)
-    return names[places].reshape(tokens.shape).astype(tokens.dtype)
+    # One entry for each id of each sequence, so that all its uses there get one new name.
+    (_, ids), entry_at = np.unique([sequences.ravel(), tokens.ravel()], axis=1, return_inverse=True)
+    sequences_with = np.bincount(ids - ids.min())[ids - ids.min()]
+    rare = (sequences_with <= len(tokens) // 4) & (random.random(len(ids)) < 2 / sequences_with)
+    random_ids = random.integers(max(ids.min(), 1), ids.max() + 1, len(ids))
+    renamed = np.where(rare & (ids > 0), random_ids, ids)  # 0 and below are often padding
+    return renamed[entry_at].reshape(tokens.shape).astype(tokens.dtype)

@@ -4,6 +4,7 @@ Until the end, a removed unit is one whose outgoing weights are zero. Shapes the
 and a search over widths reuses the same compiled programs.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -19,14 +20,15 @@ from dkjax.models.removal import Kept, narrowed, remaining
 from dkjax.network.layers import Network
 from dkjax.runtime.progress import Progress, silent
 from dkjax.shrinking.holdout import HeldOut
+from dkjax.shrinking.least_squares import LeastSquares
 from dkjax.shrinking.measuring import Error, Meter
-from dkjax.shrinking.refitting import Regression
 from dkjax.shrinking.rows import Rows, collect_rows
-from dkjax.shrinking.selection import Ranking, Reading, rank_units
+from dkjax.shrinking.selection import Ranking, Reader, rank_units
 from dkjax.shrinking.sensitivities import Metric, gradients, metrics
 from dkjax.shrinking.sweep import Statistics, Sweep
 
 MAX_READERS = 8  # whose moments rank a residual stream's channels; of more, an even sample stands for all
+MAX_CORRECTED = 2**25  # entries in the moments of all layers, which a correction needs at once
 
 
 class Cut(NamedTuple):
@@ -65,11 +67,13 @@ class Cutter:
             if not groups:
                 continue
             _, mean, covariance = sweep.statistics(name)
-            problem = Regression.of_layer(mean, covariance, layer.matrix(self.model.params), layer.bias is not None)
+            problem = LeastSquares.of_layer(
+                mean, covariance, layer.matrix(self.model.params), layer.bias is not None
+            )
             for group in groups:
                 sampled = _sampled_readers(group)
                 metric = self.metrics[name] * (len(group.layers) / len(sampled))
-                waiting[group.name].append(Reading(problem, group.layers[name], metric))
+                waiting[group.name].append(Reader(problem, group.layers[name], metric))
                 if name == sampled[-1]:
                     rankings[group.name] = rank_units(waiting.pop(group.name))
         return rankings
@@ -80,11 +84,11 @@ class Cutter:
         kept = {
             group.name: np.arange(group.width) for group in self.model.groups if width_of[group.name] == group.width
         }
-        params, sweep, untouched = self._writable(self.model.params), self._sweep(self.rows), True
+        params, sweep, untouched = self._copy_to_refit(self.model.params), self._sweep(self.rows), True
         for done, (name, layer) in enumerate(self.model.readers.items()):
             groups = self._groups_read[name]
             untouched = untouched and all(group.name in kept for group in groups)
-            if untouched:
+            if untouched:  # nothing before this layer has changed, so it needs no refit
                 continue
             self.progress("choosing units", done / len(self.model.readers))
             problem = _regression(sweep.statistics(name, params), layer.matrix(params), layer)
@@ -94,38 +98,42 @@ class Cutter:
             layer.write(params, *problem.refit(self._features_left(name, kept)))
         return Cut(params, kept)
 
-    def corrected(self, cut: Cut, judge: HeldOut, rounds: int) -> tuple[Cut, Error]:
-        """Refit every reading layer by least squares to the error left at the output, while that helps on `judge`.
+    def corrected(self, cut: Cut, choose: HeldOut, rounds: int) -> tuple[Cut, Error]:
+        """Refit every reading layer by least squares to the error left at the output, while that helps on `choose`.
 
         Each round is a Gauss-Newton step with a Kronecker-factored Hessian.
         """
-        params, error = cut.params, self.meter.error(cut.params, judge)
+        params, error = cut.params, self.meter.error(cut.params, choose)
+        if sum((layer.features + layer.outputs) ** 2 for layer in self.model.readers.values()) > MAX_CORRECTED:
+            return cut, error
         for done in range(rounds):
             self.progress("refitting", done / rounds)
-            steps, best = self._newton_steps(params, cut.kept), params
-            for length in 0.5 ** np.arange(1, 6):
-                trial = self._writable(params)
+            start, steps, improved = params, self._newton_steps(params, cut.kept), False
+            for length in 0.5 ** np.arange(1, 6):  # shorter and shorter, until the error has passed its least
+                trial = self._copy_to_refit(start)
                 for name, layer in self.model.readers.items():
-                    layer.write(trial, layer.matrix(params) - length * steps[name][:-1], -length * steps[name][-1])
-                if (trial_error := self.meter.error(trial, judge)).value < error.value:
-                    best, error = trial, trial_error
-                elif best is not params:
+                    layer.write(trial, layer.matrix(start) - length * steps[name][:-1], -length * steps[name][-1])
+                if (trial_error := self.meter.error(trial, choose)).value < error.value:
+                    params, error, improved = trial, trial_error, True
+                elif improved:
                     break
-            if best is params:
+            if not improved:
                 break
-            params = best
         return Cut(params, cut.kept), error
 
-    def choose(self, group: UnitGroup, problem: Regression, width: int) -> np.ndarray:
+    def choose(self, group: UnitGroup, problem: LeastSquares, width: int) -> np.ndarray:
         """The units to keep. `problem` is the first reader's, from its already shrunk inputs."""
         (name, units), *others = group.layers.items()
         if others:  # only the survey has seen all the readers together
             return self.rankings[group.name].order[:width]
-        return rank_units([Reading(problem, units, self.metrics[name])], down_to=width).order[:width]
+        return rank_units([Reader(problem, units, self.metrics[name])], down_to=width).order[:width]
 
     def _newton_steps(self, params: Params, kept: Kept) -> dict[str, np.ndarray]:
         """For each layer, a step for its matrix with one for its bias as the last row."""
-        curvatures, steps = metrics(self.meter, params, self.rows.first(-(-self.rows.examples // 3)), self.seed), {}
+        curvatures, steps = (
+            metrics(self.meter, params, self.rows.first(math.ceil(self.rows.examples / 3)), self.seed),
+            {},
+        )
         for name, statistics in gradients(self.meter, params, self.rows).items():
             layer = self.model.readers[name]
             problem = _regression(statistics, np.zeros((layer.features, layer.outputs)), layer)
@@ -142,7 +150,7 @@ class Cutter:
     def _sweep(self, rows: Rows) -> Sweep:
         return Sweep(self.model.structure, self.model.host_params, list(self.meter.batches(rows)))
 
-    def _writable(self, params: Params) -> Params:
+    def _copy_to_refit(self, params: Params) -> Params:
         layers = self.model.readers.values()
         names = {layer.parameter.name for layer in layers} | {
             layer.bias.parameter.name for layer in layers if layer.bias
@@ -162,10 +170,10 @@ def cut_network(network: Network, x: np.ndarray, widths: Sequence[int], progress
     return model.adapted.build(model.placed(narrowed(model.balanced(cut.params), model.stacks, cut.kept)), {})  # pyright: ignore
 
 
-def _regression(statistics: Statistics, weight: np.ndarray, layer: Layer) -> Regression:
-    return Regression.of(statistics.mean, statistics.covariance, weight, layer.bias is not None)
+def _regression(statistics: Statistics, weight: np.ndarray, layer: Layer) -> LeastSquares:
+    return LeastSquares.of(statistics.mean, statistics.covariance, weight, layer.bias is not None)
 
 
 def _sampled_readers(group: UnitGroup) -> list[str]:
     names = list(group.layers)
-    return names[:: -(-len(names) // MAX_READERS)]
+    return names[:: math.ceil(len(names) / MAX_READERS)]

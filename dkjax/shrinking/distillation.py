@@ -28,7 +28,9 @@ Blocks = dict[str, list[Array | np.ndarray]]
 """The arrays that are trained, each as one matrix or vector for every step of its scan."""
 
 
-class Schedule(NamedTuple):
+class Tuning(NamedTuple):
+    """On what to tune, and for how long."""
+
     rows: Rows
     references: PyTree
     """The original's outputs for the rows, or None if each step has to compute its own."""
@@ -45,11 +47,12 @@ class Distillation:
     structure: Structure = field(metadata={"static": True})
     loss: Loss = field(metadata={"static": True})
     masks: tuple[tuple[str, tuple[bytes, ...]], ...] = field(metadata={"static": True})
+    """As bytes, because a static field has to be hashable."""
     original: Params
     start: Params
     in_use: Params
     """Which entries of each reading layer's weight belong to kept units."""
-    weights: Float[Array | np.ndarray, " outputs"]
+    output_weights: Float[Array | np.ndarray, " outputs"]
     longest_steps: PyTree
 
     def row_losses(self, params: Blocks, batch: tuple[Rows, PyTree]) -> Float[Array, " rows"]:
@@ -67,7 +70,7 @@ class Distillation:
         masks = {name: [np.frombuffer(mask, bool) for mask in own] for name, own in self.masks}
         reference = outputs(self.original, {}) if reference is None else reference
         losses, _ = example_losses(self.loss, reference, outputs(student, masks), rows.mask)
-        return jnp.sum(losses * self.weights[None], axis=1)
+        return jnp.sum(losses * self.output_weights[None], axis=1)
 
     def optimizer(self, params: Blocks, steps: int) -> optax.GradientTransformation:
         return optax.chain(
@@ -81,19 +84,16 @@ class Distillation:
 
 
 def distilled(
-    meter: Meter, cut: Cut, error: Error, schedule: Schedule, padded: Mapping[str, int], progress: Progress
+    meter: Meter, cut: Cut, error: Error, tuning: Tuning, padded: Mapping[str, int], progress: Progress
 ) -> Cut:
     """Train the weights around the shrunk units, in arrays of the `padded` widths, which several cuts can share."""
     model, stacks = meter.model, meter.model.stacks
     wide, held = model.balanced(cut.params), _padded_units(model, cut.kept, padded)
     start = narrowed(wide, stacks, held)
-    in_use = {}
-    if any(len(held[name]) > len(units) for name, units in cut.kept.items()):
-        ones: Params = {name: np.broadcast_to(True, array.shape) for name, array in wide.items()}
-        marks = narrowed(silenced(ones, stacks, cut.kept), stacks, held)
-        in_use = {name: marks[name] for name in reading_parameters(stacks)}
     blocks = {name: _as_blocks(start[name], stacked) for name, stacked in _trained(model).items()}
-    share = min(0.07, 1 / float(np.mean([len(cut.kept[group.name]) * group.unit_size for group in model.groups])))
+    step_size = min(
+        0.07, 1 / float(np.mean([len(cut.kept[group.name]) * group.unit_size for group in model.groups]))
+    )
     # Which units remain matters to the program only if it has a constant for each.
     pattern = {g.name: held[g.name] if g.has_constants else np.arange(len(held[g.name])) for g in model.groups}
     task = Distillation(
@@ -102,21 +102,31 @@ def distilled(
         tuple((name, tuple(mask.tobytes() for mask in own)) for name, own in masks(wide, stacks, pattern).items()),
         model.host_params,
         start,
-        in_use,
-        meter.weights / np.float32(error.value**meter.power + 1e-12),  # the optimiser's epsilon is absolute
-        jax.tree.map(lambda block: np.float32(share * _typical_entry(block)), blocks),
+        _entries_in_use(model, cut.kept, held),
+        meter.output_weights / np.float32(error.value**meter.power + 1e-12),  # the optimiser's epsilon is absolute
+        jax.tree.map(lambda block: np.float32(step_size * _typical_entry(block)), blocks),
     )
-    work = schedule.batch_size * model.flops.sizes.sum() + _widest(blocks) * optax.tree.size(blocks)
-    task, rows = jax.device_put((task, (schedule.rows, schedule.references)))
-    options = {"steps": schedule.steps, "batch_size": schedule.batch_size, "step_work": work, "progress": progress}
-    blocks, _ = descend(jax.random.key(schedule.seed), blocks, task, rows, **options)
+    work = tuning.batch_size * model.flops.total + _widest(blocks) * optax.tree.size(blocks)
+    task, rows = jax.device_put((task, (tuning.rows, tuning.references)))
+    options = {"steps": tuning.steps, "batch_size": tuning.batch_size, "step_work": work, "progress": progress}
+    blocks, _ = descend(jax.random.key(tuning.seed), blocks, task, rows, **options)
     tuned: Params = {
         name: np.reshape(own, start[name].shape).astype(start[name].dtype) for name, own in blocks.items()
     }
     return Cut(silenced(widened(start | tuned, wide, stacks, held), stacks, cut.kept), cut.kept, untuned=cut.params)
 
 
+def _entries_in_use(model: Model, kept: Kept, held: Kept) -> Params:
+    """In the readers' narrowed weights, which entries read kept units rather than padding."""
+    if all(len(held[name]) == len(units) for name, units in kept.items()):
+        return {}
+    ones: Params = {name: np.broadcast_to(True, array.shape) for name, array in model.params.items()}
+    in_use = narrowed(silenced(ones, model.stacks, kept), model.stacks, held)
+    return {name: in_use[name] for name in reading_parameters(model.stacks)}
+
+
 def _padded_units(model: Model, kept: Kept, padded: Mapping[str, int]) -> Kept:
+    """The units that the arrays hold: the kept ones, and enough silenced ones to fill the padded widths."""
     held = {}
     for name, stack in model.stacks.items():
         for group in stack:

@@ -8,10 +8,10 @@ from jaxtyping import Int
 
 from dkjax.runtime.batching import join_rows
 from dkjax.runtime.splitting import Families, find_families
-from dkjax.shrinking.rows import Rows, spread
+from dkjax.shrinking.rows import Rows, broadcast_mask
 
-LEAST = 16  # distinct rows to fit on, and under an error bar: with fewer, the bar does not hold its level
-MOST = 8192
+MIN_FAMILIES = 16  # to fit on, and under an error bar: with fewer, the bar does not hold its level
+MAX_HELD_OUT = 8192
 
 
 class HeldOut(NamedTuple):
@@ -33,17 +33,18 @@ def split_rows(
     """The error is reported on `validation` if there is any. A search for a tolerance needs more rows to choose."""
     if groups is not None and np.shape(groups) != (data.examples,):
         raise ValueError(f"groups needs one label for each of the {data.examples} rows, not {np.shape(groups)}")
-    usable = _counted(data) & (True if validation is None else ~_also_in(validation, data))
+    usable = _counted(data) if validation is None else _counted(data) & ~_also_in(validation, data)
     data, groups = data.take(usable), None if groups is None else groups[usable]
     families = _families(data, groups)
     count = len(families.sizes)
-    needed = LEAST * (1 + searching + (validation is None))
+    needed = MIN_FAMILIES * sum([True, searching, validation is None])  # to fit, to choose and to report
     if count < needed:
         unit = "distinct rows (or sequences)" if groups is None else "groups"
         outside = "" if validation is None else " that are not also in validation"
         raise ValueError(f"shrink needs at least {needed} {unit}{outside} for an honest error, not {count}")
-    judging = int(np.clip(max(count // 8, min(count // 4, 256)), LEAST, MOST))
-    sizes = [judging if searching else min(count // 8, MOST), judging if validation is None else 0]
+    eighth = min(count // 8, MAX_HELD_OUT)
+    for_error_bar = max(eighth, min(count // 4, 256), MIN_FAMILIES)  # small data gives up a quarter
+    sizes = [for_error_bar if searching else eighth, for_error_bar if validation is None else 0]
     choose, report, fit = families.split(random, sizes)
 
     def held_out(part: np.ndarray) -> HeldOut:
@@ -56,15 +57,15 @@ def split_rows(
 def _reporting(validation: Rows) -> HeldOut:
     rows = validation.take(_counted(validation))
     families = _families(rows)
-    if len(families.sizes) < LEAST:
+    if len(families.sizes) < MIN_FAMILIES:
         raise ValueError(
-            f"validation needs at least {LEAST} distinct rows (or sequences), not {len(families.sizes)}"
+            f"validation needs at least {MIN_FAMILIES} distinct rows (or sequences), not {len(families.sizes)}"
         )
     return HeldOut(rows, families.of_row)
 
 
 def _counted(rows: Rows) -> np.ndarray:
-    return np.asarray(spread(rows.mask, (rows.examples,)))
+    return np.asarray(broadcast_mask(rows.mask, (rows.examples,)))
 
 
 def _families(rows: Rows, groups: np.ndarray | None = None) -> Families:
@@ -74,7 +75,7 @@ def _families(rows: Rows, groups: np.ndarray | None = None) -> Families:
 
     def unpadded(array: np.ndarray) -> np.ndarray:
         padded = rows.mask.ndim > 1 and array.shape[: rows.mask.ndim] == rows.mask.shape
-        return np.where(spread(rows.mask, array.shape), array, 0) if padded else array
+        return np.where(broadcast_mask(rows.mask, array.shape), array, 0) if padded else array
 
     return find_families(*map(unpadded, jax.tree.leaves(rows)), groups=groups)
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
 from dkjax.runtime.annotations import AnyArray, RandomKey
-from dkjax.shrinking.rows import spread
+from dkjax.shrinking.rows import broadcast_mask
 
 Loss = Literal["rms", "kl"] | Callable[[PyTree, PyTree], Array]
-Mask = Bool[AnyArray, "examples ..."]
+Counted = Bool[AnyArray, "examples ..."]
 PerOutput = Float[Array, "examples outputs"]
 
 
@@ -20,7 +20,7 @@ class Distance(NamedTuple):
 
     between: Callable[[Array, Array], Array]
     """Takes the reference and the output."""
-    probe: Callable[[RandomKey, Array], Array]
+    hessian_sample: Callable[[RandomKey, Array], Array]
     """Takes a key and the output, and gives noise whose covariance is the loss's Hessian there."""
 
 
@@ -28,7 +28,7 @@ def _squared(reference: Array, output: Array) -> Array:
     return jnp.sum((output - reference) ** 2, axis=-1)
 
 
-def _squared_probe(key: RandomKey, output: Array) -> Array:
+def _squared_sample(key: RandomKey, output: Array) -> Array:
     return 2**0.5 * jax.random.rademacher(key, output.shape, output.dtype)
 
 
@@ -37,7 +37,7 @@ def _kl(reference: Array, output: Array) -> Array:
     return jnp.sum(jnp.where(log_p > -jnp.inf, jnp.exp(log_p) * (log_p - jax.nn.log_softmax(output)), 0), -1)
 
 
-def _kl_probe(key: RandomKey, output: Array) -> Array:
+def _kl_sample(key: RandomKey, output: Array) -> Array:
     p = jax.nn.softmax(output)
     # One sign for each class, rolled along by row: drawing a fresh one for every logit would dominate the cost.
     signs = jax.random.rademacher(key, (2 * p.shape[-1] + 64,), p.dtype)
@@ -47,10 +47,10 @@ def _kl_probe(key: RandomKey, output: Array) -> Array:
     return noise - p * jnp.sum(noise, axis=-1, keepdims=True)
 
 
-DISTANCES = {"rms": Distance(_squared, _squared_probe), "kl": Distance(_kl, _kl_probe)}
+DISTANCES = {"rms": Distance(_squared, _squared_sample), "kl": Distance(_kl, _kl_sample)}
 
 
-def example_losses(loss: Loss, reference: PyTree, output: PyTree, mask: Mask) -> tuple[PerOutput, PerOutput]:
+def example_losses(loss: Loss, reference: PyTree, output: PyTree, mask: Counted) -> tuple[PerOutput, PerOutput]:
     """For each example and output: the loss summed over the positions that count, and how many those are."""
     if callable(loss):
         losses = [_custom(loss, reference, output, mask) - _custom(loss, reference, reference, mask)]
@@ -59,12 +59,12 @@ def example_losses(loss: Loss, reference: PyTree, output: PyTree, mask: Mask) ->
     return masked_sums(losses, mask), masked_sums(list(map(jnp.ones_like, losses)), mask)
 
 
-def masked_sums(arrays: list[Array], mask: Mask) -> PerOutput:
-    counted = [jnp.where(spread(mask, array.shape), array, 0) for array in arrays]
+def masked_sums(arrays: list[Array], mask: Counted) -> PerOutput:
+    counted = [jnp.where(broadcast_mask(mask, array.shape), array, 0) for array in arrays]
     return jnp.stack([array.reshape(len(array), -1).sum(axis=1) for array in counted], axis=1)
 
 
-def as_rows(loss: Loss, output: PyTree, mask: Mask) -> list[Array]:
+def as_rows(loss: Loss, output: PyTree, mask: Counted) -> list[Array]:
     """Each output as (examples, ..., values), where the loss compares along the last axis."""
     arrays = [a[..., None] if a.shape == mask.shape or a.ndim == 1 else a for a in jax.tree.leaves(output)]
     if loss == "kl":  # one logit stands for two classes
@@ -72,19 +72,25 @@ def as_rows(loss: Loss, output: PyTree, mask: Mask) -> list[Array]:
     return arrays
 
 
-def probe(loss: Loss, weights: Float[Array, " outputs"], key: RandomKey, output: PyTree, mask: Mask) -> PyTree:
+def hessian_sample(
+    loss: Loss, weights: Float[Array, " outputs"], key: RandomKey, output: PyTree, mask: Counted
+) -> PyTree:
     """Noise shaped like the output, whose covariance is the Hessian of the weighted loss where that is zero."""
     if callable(loss):
-        return _custom_probe(loss, weights[0], key, output, mask)
+        return _custom_sample(loss, weights[0], key, output, mask)
     rows, pull_back = jax.vjp(lambda output: as_rows(loss, output, mask), output)
     noises = [
-        jnp.where(spread(mask, array.shape[:-1])[..., None], weight**0.5 * DISTANCES[loss].probe(own, array), 0)
+        jnp.where(
+            broadcast_mask(mask, array.shape[:-1])[..., None],
+            weight**0.5 * DISTANCES[loss].hessian_sample(own, array),
+            0,
+        )
         for array, weight, own in zip(rows, weights, jax.random.split(key, len(rows)), strict=True)
     ]
     return pull_back(noises)[0]
 
 
-def _custom(loss: Callable[[PyTree, PyTree], Array], reference: PyTree, output: PyTree, mask: Mask) -> Array:
+def _custom(loss: Callable[[PyTree, PyTree], Array], reference: PyTree, output: PyTree, mask: Counted) -> Array:
     """A loss that averages over the batch is taken one example at a time."""
     losses = loss(reference, output)
     if jnp.shape(losses)[:1] == (len(mask),):
@@ -94,12 +100,10 @@ def _custom(loss: Callable[[PyTree, PyTree], Array], reference: PyTree, output: 
     return jax.vmap(lambda *pair: jnp.mean(loss(*jax.tree.map(lambda array: array[None], pair))))(reference, output)
 
 
-def _custom_probe(loss: Loss, weight: Array, key: RandomKey, output: PyTree, mask: Mask) -> PyTree:
+def _custom_sample(loss: Loss, weight: Array, key: RandomKey, output: PyTree, mask: Counted) -> PyTree:
     """The gradient after a small random step, scaled to the loss there. It is exact for a squared distance."""
-    step = 0.05
     leaves, structure = jax.tree.flatten(output)
-    sizes = [step * jnp.maximum(jnp.std(leaf), 1e-3 * jnp.abs(leaf).mean()) for leaf in leaves]
-    size = jnp.min(jnp.stack(sizes))
+    size = 0.05 * jnp.min(jnp.stack([jnp.maximum(jnp.std(leaf), 1e-3 * jnp.abs(leaf).mean()) for leaf in leaves]))
     keys = jax.random.split(key, len(leaves))
     moved = [
         leaf + size * jax.random.rademacher(own, leaf.shape, leaf.dtype)

@@ -1,6 +1,6 @@
 """Measuring a model against the original, as the user would run both: its error, and its speed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from time import perf_counter
@@ -16,12 +16,13 @@ from dkjax.models.model import Model
 from dkjax.models.program import Params
 from dkjax.models.structure import Structure
 from dkjax.network.layers import Network
+from dkjax.runtime.annotations import AnyArray
 from dkjax.runtime.batching import count_rows, join_rows, take_rows
 from dkjax.runtime.devices import has_accelerator, paced
 from dkjax.shrinking.error_bars import ratio_upper_limit
 from dkjax.shrinking.holdout import HeldOut
 from dkjax.shrinking.losses import Loss, as_rows, example_losses, masked_sums
-from dkjax.shrinking.rows import Rows, masked_batches, spread
+from dkjax.shrinking.rows import Rows, broadcast_mask, masked_batches
 
 
 class Error(NamedTuple):
@@ -35,7 +36,7 @@ class Meter:
     """Compares any parameters with a model's original ones.
 
     Attributes:
-        weights: for each output. An example's losses, so weighted, add up on average to `error ** power`.
+        output_weights: an example's losses, so weighted, add up on average to `error ** power`.
     """
 
     def __init__(self, model: Model, loss: Loss, rows: Rows) -> None:
@@ -46,8 +47,10 @@ class Meter:
         sample = rows.first(max(self.batch_size, 256 // model.structure.positions))
         if loss == "kl":
             _require_logits(self.outputs(self.original, next(self.batches(sample)).inputs))
-        _, scales = self._totals(model.adapted.apply, self.original, sample)
-        self.weights = (1 / scales.mean(axis=0) / scales.shape[1]).astype(np.float32)
+        losses, scales = self._totals(None, self.original, sample)
+        if not np.isfinite(losses).all():
+            raise ValueError("the model's output holds a NaN or an infinity for some of the data")
+        self.output_weights = (1 / scales.mean(axis=0) / scales.shape[1]).astype(np.float32)
 
     def batches(self, rows: Rows) -> Iterator[Rows]:
         return (batch for batch, _ in masked_batches([rows], self.batch_size))
@@ -86,42 +89,41 @@ class Meter:
             return perf_counter() - start
 
         runs = [(self.model.adapted.apply, self.original), (small.apply, small.params)]
-        repeats = int(np.clip(1e10 / self.batch_size / max(self.model.flops.sizes.sum(), 1), 3, 20))
+        repeats = int(np.clip(1e10 / (self.batch_size * self.model.flops.total + 1), 3, 20))  # short runs are noisy
         before, after = np.min([[seconds(*run) for run in runs] for _ in range(repeats)], axis=0)
         return float(before / after)
 
     def _totals(self, apply: Apply | None, params: Params, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """For each example and output, the loss and what it is relative to."""
-        centres, parts = None, []
+        centres, batches = None, []
         for inputs, mask in self.batches(rows):
             reference = self.outputs(self.original, inputs)
             output = reference if params is self.original else self.outputs(params, inputs, apply)
-            part, centres = _batch_totals(self.loss, reference, output, mask, centres)
-            parts.append(jax.device_get(part))
-        losses, counts, squares = (
-            np.concatenate(a, dtype=float)[: rows.examples] for a in zip(*(p[:3] for p in parts), strict=True)
-        )
-        if params is self.original and not np.isfinite(losses).all():
-            raise ValueError("the model's output holds a NaN or an infinity for some of the data")
+            totals, centres = _batch_totals(self.loss, reference, output, mask, centres)
+            batches.append(jax.device_get(totals))
+        totals = jax.tree.map(lambda *parts: np.concatenate(parts, dtype=float), *batches)
         if centres is None:
-            return losses, counts
-        for index, centre in enumerate(jax.device_get(centres)):
-            count = counts[:, index].sum()
-            offset = np.sum([part.offsets[index] for part in parts], axis=0, dtype=float) / count
-            variance = squares[:, index].sum() / count - offset @ offset
-            floor = max(1e-8 * float(np.sum(np.square(centre, dtype=float))), 1e-36)  # a constant still has a size
-            shares = squares[:, index] / squares[:, index].sum() if variance > floor else counts[:, index] / count
-            squares[:, index] = shares * max(variance, floor) * count
-        return losses, squares
+            return totals.losses[: rows.examples], totals.counts[: rows.examples]
+        each_output = zip(totals.squares.T, totals.counts.T, totals.offsets, jax.device_get(centres), strict=True)
+        scatters = np.column_stack([_scatters(*arrays) for arrays in each_output])
+        return totals.losses[: rows.examples], scatters[: rows.examples]
 
 
 class _Totals(NamedTuple):
-    losses: Array
-    counts: Array
-    squares: Array
+    losses: AnyArray
+    counts: AnyArray
+    squares: AnyArray
     """For each example and output, the reference's squared distance from a centre."""
-    offsets: list[Array]
+    offsets: Sequence[AnyArray]
     """For each output, the reference less that centre, summed over the batch."""
+
+
+def _scatters(squares: np.ndarray, counts: np.ndarray, offsets: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Each example's part of one output's scatter, `sum |y - centre|^2 - n |mean - centre|^2`."""
+    count = counts.sum()
+    variance = squares.sum() / count - np.sum((offsets.sum(axis=0) / count) ** 2)
+    floor = max(1e-8 * np.sum(np.square(centre, dtype=float)), 1e-36)  # a constant output still has a size
+    return squares / squares.sum() * variance * count if variance > floor else floor * counts
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
@@ -146,13 +148,13 @@ def _batch_totals(
         return _Totals(losses, counts, counts, []), None
     arrays = as_rows(loss, reference, mask)
     rows = [array.reshape(-1, array.shape[-1]) for array in arrays]
-    used = [spread(mask, array.shape[:-1]).reshape(-1, 1) for array in arrays]
+    used = [broadcast_mask(mask, array.shape[:-1]).reshape(-1, 1) for array in arrays]
     centres = centres or [jnp.mean(row, axis=0, where=own) for row, own in zip(rows, used, strict=True)]
     centred = [jnp.where(own, row - centre[None], 0) for row, own, centre in zip(rows, used, centres, strict=True)]
     squares = masked_sums(
         [jnp.sum(c**2, axis=1).reshape(a.shape[:-1]) for c, a in zip(centred, arrays, strict=True)], mask
     )
-    return _Totals(losses, counts, squares, [array.sum(axis=0) for array in centred]), centres
+    return _Totals(losses, counts, squares, [array.sum(axis=0, keepdims=True) for array in centred]), centres
 
 
 @jax.jit

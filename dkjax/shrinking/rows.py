@@ -36,7 +36,7 @@ class Rows(NamedTuple):
 def masked_batches(parts: Iterable[Rows], size: int) -> Iterator[tuple[Rows, int]]:
     """Batches of one size, each with its number of real examples. The copies that fill one up are masked."""
     for rows, real in batches(parts, size):
-        yield Rows(rows.inputs, rows.mask & spread(np.arange(size) < real, rows.mask.shape)), real
+        yield Rows(rows.inputs, rows.mask & broadcast_mask(np.arange(size) < real, rows.mask.shape)), real
 
 
 def stream_rows(data: object, mask: Mask = None) -> Iterator[Rows]:
@@ -90,12 +90,12 @@ def _finite(array: np.ndarray, used: np.ndarray, first_row: int) -> np.ndarray:
     if not jnp.issubdtype(array.dtype, jnp.floating):
         return array
     if not used.all() and used.shape == array.shape[: used.ndim]:
-        array = np.where(spread(used, array.shape) | np.isfinite(array), array, 0).astype(array.dtype)
+        array = np.where(broadcast_mask(used, array.shape) | np.isfinite(array), array, 0).astype(array.dtype)
     require_finite("the data", array, first_row)
     return array
 
 
-def spread(mask: Bool[np.ndarray | Array, "examples ..."], shape: tuple[int, ...]) -> np.ndarray | Array:
+def broadcast_mask(mask: Bool[np.ndarray | Array, "examples ..."], shape: tuple[int, ...]) -> np.ndarray | Array:
     """`mask` broadcast to `shape`. Where positions have been pooled away, an example counts if any did."""
     if len(shape) == 1:
         mask = mask.reshape(len(mask), -1).max(axis=1)

@@ -14,7 +14,7 @@ from dkjax.models.program import Params
 from dkjax.models.structure import Structure
 from dkjax.runtime.annotations import AnyArray
 from dkjax.runtime.devices import paced
-from dkjax.shrinking.losses import Loss, example_losses, probe
+from dkjax.shrinking.losses import Loss, example_losses, hessian_sample
 from dkjax.shrinking.measuring import Meter
 from dkjax.shrinking.rows import Rows
 from dkjax.shrinking.sweep import Statistics, finalized, with_rows
@@ -62,9 +62,11 @@ def _backward(
     def one(number: int, inputs: PyTree, mask: AnyArray) -> tuple[dict[str, _Tap], AnyArray]:
         output = meter.outputs(placed, inputs)
         if seed is None:
-            cotangent = _gradient(meter.loss, meter.weights, meter.outputs(meter.original, inputs), output, mask)
+            cotangent = _gradient(
+                meter.loss, meter.output_weights, meter.outputs(meter.original, inputs), output, mask
+            )
         else:
-            cotangent = _probe(meter.loss, meter.weights, seed, number, output, mask)
+            cotangent = _hessian_sample(meter.loss, meter.output_weights, seed, number, output, mask)
         return _pulled_back(model.structure, tuple(model.readers), unsharded, inputs, cotangent), mask
 
     return paced(one(number, *batch) for number, batch in enumerate(meter.batches(rows)))
@@ -78,8 +80,8 @@ def _gradient(loss: Loss, weights: Array, reference: PyTree, output: PyTree, mas
 
 
 @partial(jax.jit, static_argnums=0)
-def _probe(loss: Loss, weights: Array, seed: Array, number: Array, output: PyTree, mask: Array) -> PyTree:
-    return probe(loss, weights, jax.random.fold_in(jax.random.key(seed), number), output, mask)
+def _hessian_sample(loss: Loss, weights: Array, seed: Array, number: Array, output: PyTree, mask: Array) -> PyTree:
+    return hessian_sample(loss, weights, jax.random.fold_in(jax.random.key(seed), number), output, mask)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -1,7 +1,7 @@
 """Making a model narrower, with an error measured on rows that neither fitted nor chose anything."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Literal
 
@@ -10,7 +10,7 @@ from jaxtyping import PyTree
 
 from dkjax.models.adapters import adapt
 from dkjax.models.adapters.common import Call
-from dkjax.models.costs import Cost, Widths
+from dkjax.models.costs import Widths
 from dkjax.models.model import LayerFilter, Model, device_count, read_model
 from dkjax.models.rebuilding import rebuilt, verified
 from dkjax.network.layers import Network
@@ -18,7 +18,7 @@ from dkjax.runtime.annotations import Numbers
 from dkjax.runtime.progress import Progress, silent
 from dkjax.runtime.threads import one_blas_thread
 from dkjax.shrinking.cutting import Cut
-from dkjax.shrinking.fitting import Fitter, Method
+from dkjax.shrinking.fitting import Budgeted, Fitter, Method, cost_of, multiples
 from dkjax.shrinking.holdout import split_rows
 from dkjax.shrinking.losses import DISTANCES, Loss
 from dkjax.shrinking.measuring import Meter
@@ -27,7 +27,9 @@ from dkjax.shrinking.rows import Mask, collect_rows
 from dkjax.spectra.moments import MAX_JOINT_WIDTH
 
 SMALL_LAYER = 1024  # inputs plus outputs; up to here, spinning BLAS threads cost XLA more than they save
-SLACK = 0.03  # the share of a budget that may go unspent for the sake of fast widths
+
+Shares = dict[Budgeted, float | None]
+GivenWidths = Numbers | Sequence[int] | Mapping[str, int] | None
 
 
 def shrink(
@@ -38,7 +40,7 @@ def shrink(
     parameters: float | None = None,
     tolerance: float | None = None,
     keep: float | None = None,
-    widths: Numbers | Sequence[int] | Mapping[str, int] | None = None,
+    widths: GivenWidths = None,
     validation: object = None,
     groups: Numbers | None = None,
     variables: PyTree = None,
@@ -74,35 +76,53 @@ def shrink(
         multiple_of: makes the chosen widths multiples of this.
         method: "leverage" builds Theorem 1's network instead, and never tunes it.
     """
-    shares = {"flops": flops, "parameters": parameters, "keep": keep}
-    shares = {name: share for name, share in shares.items() if share is not None}
+    shares: Shares = {"flops": flops, "parameters": parameters, "keep": keep}
     settings = Method(method, tune, augment, effort, multiple_of)
     _check_request(shares, tolerance, widths, loss, settings)
     if method == "leverage" and not (isinstance(model, Network) and layers is None):
         raise ValueError("the method 'leverage' is for a whole Network")
     if validation is not None and mask is not None and not callable(mask):
         raise ValueError("with validation=, mask must be a function from a batch to its mask")
-    random, rows = np.random.default_rng(seed), collect_rows(data, mask)
-    held_out = None if validation is None else collect_rows(validation, mask)
+    random = np.random.default_rng(seed)
     parts = split_rows(
-        random, rows, held_out, None if groups is None else np.asarray(groups), tolerance is not None
+        random,
+        collect_rows(data, mask),
+        None if validation is None else collect_rows(validation, mask),
+        None if groups is None else np.asarray(groups),
+        searching=tolerance is not None,
     )
-    original = read_model(model, parts.fit.inputs, variables, call, layers)
-    widest = _widest_layer(original)
-    sample = parts.fit.take(np.arange(4 * device_count(original.params)) % parts.fit.examples).inputs
-    original = verified(original, sample)
-    wanted = None if widths is None else _named_widths(widths, original)
-    budgets = [_budget(original, name, share, multiple_of) for name, share in shares.items()]
-    fitter = Fitter(Meter(original, loss, parts.fit), parts, settings, random, progress)  # pyright: ignore
+    wide = read_model(model, parts.fit.inputs, variables, call, layers)
+    widest = _widest_layer(wide)
+    trial_batch = parts.fit.take(np.arange(4 * device_count(wide.params)) % parts.fit.examples).inputs
+    wide = verified(wide, trial_batch)
+    fit = _request(wide, shares, tolerance, widths, multiple_of)
     with one_blas_thread() if widest <= SMALL_LAYER else nullcontext():
-        if tolerance is not None:
-            cut = fitter.narrowest(tolerance)
-        else:
-            for cost, budget in budgets:
-                wanted = fitter.allocation(cost).within(budget, 0 if cost == "units" else SLACK)
-            cut, _ = fitter.attempt(np.asarray(wanted))
+        fitter = Fitter(Meter(wide, loss, parts.fit), parts, settings, random, progress)  # pyright: ignore
+        cut = fit(fitter)
         progress("reporting the error", 0)
-        return _reported(fitter, cut, rebuilt(original, cut.params, cut.kept, sample), tolerance)
+        return _reported(fitter, cut, rebuilt(wide, cut.params, cut.kept, trial_batch), tolerance)
+
+
+def _request(
+    model: Model, shares: Shares, tolerance: float | None, widths: GivenWidths, multiple_of: int
+) -> Callable[[Fitter], Cut]:
+    """What to ask of the fitter. A size that the model cannot have is refused here, before any long work."""
+    if tolerance is not None:
+        return lambda fitter: fitter.meeting(tolerance)
+    if widths is not None:
+        named = _named_widths(widths, model)
+        return lambda fitter: fitter.attempt(named)[0]
+    budgeted, share = next((name, share) for name, share in shares.items() if share is not None)
+    cost = cost_of(model, budgeted)
+    least = cost(np.minimum(multiples(model, multiple_of), cost.full)) / cost.total
+    if budgeted != "keep" and least > share:
+        raise ValueError(
+            f"{budgeted}={share:g} is out of reach: at its narrowest, the model keeps {least:.3g} of them. "
+            "analyze says why layers are left whole"
+        )
+    return lambda fitter: fitter.within(
+        budgeted, round(share * cost.total) if budgeted == "keep" else share * cost.total
+    )
 
 
 def _reported(fitter: Fitter, cut: Cut, small: object, tolerance: float | None) -> Shrunk:
@@ -110,6 +130,8 @@ def _reported(fitter: Fitter, cut: Cut, small: object, tolerance: float | None) 
     model, meter, report = fitter.model, fitter.meter, fitter.parts.report
     adapted, sources = adapt(small, call=model.call), cut.sources or cut.kept
     error = meter.error(adapted.params, report, adapted.apply)
+    if not math.isfinite(error.value):
+        raise ValueError("the model's output holds a NaN or an infinity for some of the held-out rows")
     kept = {name: np.array([sources[group.name] for group in stack]) for name, stack in model.stacks.items()}
     widths = np.array([units.shape[1] for units in kept.values()])
     return Shrunk(
@@ -124,9 +146,9 @@ def _reported(fitter: Fitter, cut: Cut, small: object, tolerance: float | None) 
         loss="custom" if callable(meter.loss) else meter.loss,
         tolerance=tolerance,
         parameters=model.parameters(widths),
-        original_parameters=model.parameters(model.parameters.full),
+        original_parameters=model.parameters.total,
         flops=model.flops(widths),
-        original_flops=model.flops(model.flops.full),
+        original_flops=model.flops.total,
         speedup=meter.speedup(adapted, report.rows),
         standalone=not adapted.masks,
         augmentation=fitter.augmented.method,
@@ -138,15 +160,13 @@ def _reported(fitter: Fitter, cut: Cut, small: object, tolerance: float | None) 
     )
 
 
-def _check_request(
-    shares: dict[str, float], tolerance: float | None, widths: object, loss: object, method: Method
-) -> None:
-    if len(shares) + (tolerance is not None) + (widths is not None) != 1:
+def _check_request(shares: Shares, tolerance: float | None, widths: object, loss: object, method: Method) -> None:
+    if sum(size is not None for size in (*shares.values(), tolerance, widths)) != 1:
         raise ValueError("give exactly one of flops, parameters, tolerance, keep and widths")
     if tolerance is not None and not tolerance >= 0:
         raise ValueError(f"tolerance must be zero or positive, not {tolerance}")
     for name, share in shares.items():
-        if not 0 < share <= 1:
+        if share is not None and not 0 < share <= 1:
             raise ValueError(f"{name} is a share of the original's, above 0 and at most 1, not {share}")
     if not callable(loss) and loss not in DISTANCES:
         raise ValueError(f"loss must be one of {list(DISTANCES)} or a function of two outputs, not {loss!r}")
@@ -167,21 +187,7 @@ def _widest_layer(model: Model) -> int:
     return max(sizes.values(), default=0)
 
 
-def _budget(model: Model, name: str, share: float, multiple_of: int) -> tuple[str, float]:
-    if name == "keep":
-        units = Cost.units(model.stacks)
-        return "units", float(round(share * units(units.full)))
-    cost: Cost = getattr(model, name)
-    least = np.minimum([math.lcm(multiple_of, model.shards(stack)) for stack in model.stacks], cost.full)
-    if cost(least) > share * cost(cost.full):
-        raise ValueError(
-            f"{name}={share:g} is out of reach: at its narrowest, the model keeps "
-            f"{cost(least) / cost(cost.full):.3g} of them. analyze says why layers are left whole"
-        )
-    return name, share * cost(cost.full)
-
-
-def _named_widths(widths: Numbers | Sequence[int] | Mapping[str, int], model: Model) -> Widths:
+def _named_widths(widths: GivenWidths, model: Model) -> Widths:
     full = model.widths
     if not isinstance(widths, Mapping):
         if np.shape(widths) != (len(full),):

@@ -18,7 +18,7 @@ from dkjax.models.layers import Layer, Layout
 from dkjax.models.program import Params, Program, Value, evaluate
 from dkjax.models.structure import Structure, arguments
 from dkjax.runtime.annotations import AnyArray
-from dkjax.shrinking.rows import Rows, spread
+from dkjax.shrinking.rows import Rows, broadcast_mask
 from dkjax.spectra.moments import Moments
 
 MAX_WAITING = 2**28  # activations; where more would have to wait, the batches start again from further back
@@ -28,6 +28,14 @@ class Statistics(NamedTuple):
     rows: float
     mean: Float[np.ndarray, " width"]
     covariance: Float[np.ndarray, "width width"]
+
+
+class _Taps(NamedTuple):
+    """A layer's input, its product, and the residual stream that it writes to: as values, or as arrays."""
+
+    input: Value | Array
+    output: Value | Array | None = None
+    skip: Value | Array | None = None
 
 
 @dataclass(frozen=True)
@@ -56,24 +64,26 @@ class Sweep:
 
     def statistics(self, name: str, student: Params | None = None) -> Statistics:
         """The moments of a layer's features or, given a student, of its features beside the original's outputs."""
-        layer, held = self._layers[name], len(self._frontier)
-        frontier = self._next_frontier(layer)
-        wanted = (
-            [layer.input] if student is None else [layer.input, layer.step.outputs[0], *filter(None, [layer.skip])]
-        )
-        program = self._program.computing([*wanted, *frontier], self._frontier)
-        segment = _Segment(program, program.signature())
-        teacher_weights, student_weights = (
-            arguments(program.inputs[held:], params, []) for params in (self._original, student or self._original)
-        )
-        moments, count = None, len(wanted)
+        layer, frontier = self._layers[name], self._next_frontier(self._layers[name])
+        taps = _Taps(layer.input) if student is None else _Taps(layer.input, layer.step.outputs[0], layer.skip)
+        values, structure = jax.tree.flatten((taps, frontier))
+        program = self._program.computing(values, self._frontier)
+        segment, weights = _Segment(program, program.signature()), program.inputs[len(self._frontier) :]
+        teacher_weights = arguments(weights, self._original, [])
+        student_weights = None if student is None else arguments(weights, student, [])
+        moments = None
         for number, mask in enumerate(self._masks):
-            before = _run(segment, self._teacher[number], teacher_weights)
-            now = before if student is None else _run(segment, self._student[number], student_weights)
-            self._teacher[number], self._student[number] = before[count:], now[count:]
-            # A layer that writes to a residual stream can also make up for what earlier layers left out of it.
-            targets = _with_drift(before[1], before[2], now[2]) if count == 3 else before[1:count]
-            moments = jax.block_until_ready(with_rows(moments, layer, now[0], targets, mask))
+            original, self._teacher[number] = structure.unflatten(
+                _run(segment, self._teacher[number], teacher_weights)
+            )
+            if student_weights is None:
+                x, targets = original.input, []
+            else:
+                shrunk, self._student[number] = structure.unflatten(
+                    _run(segment, self._student[number], student_weights)
+                )
+                x, targets = shrunk.input, [_target(original.output, original.skip, shrunk.skip)]
+            moments = jax.block_until_ready(with_rows(moments, layer, x, targets, mask))
         self._frontier = frontier
         return finalized(moments, name)
 
@@ -84,7 +94,7 @@ class Sweep:
         place = last - int(np.argmin(self._waiting[first : last + 1][::-1]))
         if self._waiting[place] * len(self._masks) > MAX_WAITING:
             return self._frontier
-        return [value for value, (first, last) in self._spans.items() if first <= place <= last]
+        return [value for value, (born, used) in self._spans.items() if born <= place <= used]
 
 
 def _spans(program: Program) -> dict[Value, tuple[int, int]]:
@@ -105,8 +115,9 @@ def _run(segment: _Segment, activations: list[Array], weights: list[Array]) -> l
 
 
 @jax.jit
-def _with_drift(output: Array, stream: Array, drifted: Array) -> list[Array]:
-    return [output + stream - drifted]
+def _target(output: Array, stream: Array | None, drifted: Array | None) -> Array:
+    """A layer that writes to a residual stream can also make up for what earlier layers left out of it."""
+    return output if stream is None or drifted is None else output + stream - drifted
 
 
 def with_rows(
@@ -121,7 +132,7 @@ def with_rows(
 def _side_by_side(layout: Layout, x: Array | None, outputs: list[Array], mask: Array) -> tuple[Array, AnyArray]:
     columns = [] if x is None else [layout.features(x, len(mask))]
     rows = jnp.concatenate(columns + [layout.outputs(y, len(mask)) for y in outputs], axis=-1)
-    return rows, spread(mask, rows.shape[:-1])
+    return rows, broadcast_mask(mask, rows.shape[:-1])
 
 
 def finalized(moments: Moments | None, layer: str) -> Statistics:

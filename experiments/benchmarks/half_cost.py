@@ -41,7 +41,7 @@ class Contest:
 
     def score(self, selector, fitting, params, seconds=np.nan):
         kl = np.mean(np.sum(np.exp(self.log_p) * (self.log_p - log_softmax(self.logits(params), axis=-1)), axis=-1))
-        flops = [model.flops(model.flops.full) for model in (read_model(self.apply, self.x, params), self.model)]
+        flops = [model.flops.total for model in (read_model(self.apply, self.x, params), self.model)]
         row = {"selector": selector, "fitting": fitting, "KL": kl, "flops": flops[0] / flops[1], "seconds": seconds}
         self.rows.append(row)
         return kl

@@ -14,7 +14,7 @@ import pandas as pd
 import dkjax as dk
 from dkjax.network.layers import run
 from dkjax.shrinking.augmentation import ENOUGH, nearby_rows
-from dkjax.shrinking.refitting import Regression
+from dkjax.shrinking.least_squares import LeastSquares
 from dkjax.training.descent import rise_and_fall
 from experiments.benchmarks.elimination import eliminated
 from experiments.harness import Results, geometric_mean, load_split, parser, show, standardised, timed
@@ -44,7 +44,7 @@ def backward_elimination(network, x, width):
     for index in range(1, len(layers)):
         features = dk.activations(network.with_layers(layers), x)[index - 1]
         joint, weight = np.hstack([features, targets[index]]).astype(float), np.asarray(layers[index].weight)
-        problem = Regression.of(joint.mean(0), np.cov(joint.T, bias=True), weight, bias=True)
+        problem = LeastSquares.of(joint.mean(0), np.cov(joint.T, bias=True), weight, bias=True)
         layers[index] = dk.Layer(*map(np.float32, problem.refit(eliminated(problem.gram, problem.cross, width))))
     return network.with_layers(layers)
 

@@ -16,7 +16,7 @@ from flax import nnx
 
 import dkjax as dk
 from dkjax.models.adapters import adapt
-from dkjax.shrinking.refitting import Regression
+from dkjax.shrinking.least_squares import LeastSquares
 from experiments.benchmarks.elimination import eliminated
 from experiments.harness import Results, parser, show, timed, warm_seconds
 from experiments.models.transformers import GPT, Bert, tokenize
@@ -34,7 +34,7 @@ def one_shot(rule, model, spectra, keep):
     for name, spectrum in spectra.items():
         up, width = name.replace("down", "up"), round(keep * spectrum.width)
         incoming, weight = (np.asarray(params[f"{layer}.kernel"], float) for layer in (up, name))
-        problem = Regression.of_layer(spectrum.mean, spectrum.covariance, weight, bias=True)
+        problem = LeastSquares.of_layer(spectrum.mean, spectrum.covariance, weight, bias=True)
         if rule == "magnitude":
             order = np.argsort(-np.sum(incoming**2, axis=0) - np.sum(weight**2, axis=1))
         elif rule == "FLAP's rule":

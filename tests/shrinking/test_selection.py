@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from dkjax.models.costs import Cost
 from dkjax.shrinking.allocation import Allocation
 from dkjax.shrinking.augmentation import renamed_tokens
-from dkjax.shrinking.refitting import Regression
-from dkjax.shrinking.selection import Reading, rank_units
+from dkjax.shrinking.least_squares import LeastSquares
+from dkjax.shrinking.selection import Reader, rank_units
 
 
-class Reader:
+class Layer:
     """A layer that reads six units, each through `taps` features, beside two features that are no unit's."""
 
     def __init__(self, random, taps, bias):
@@ -22,7 +22,7 @@ class Reader:
         weight, self.root = random.standard_normal((size, 3)), random.standard_normal((3, 3))
         self.z = self.a @ weight + 0.1 * random.standard_normal((200, 3))
         joint = np.hstack([self.a, self.z])
-        self.problem = Regression.of(joint.mean(0), np.cov(joint.T, bias=True), weight, bias)
+        self.problem = LeastSquares.of(joint.mean(0), np.cov(joint.T, bias=True), weight, bias)
 
     def features(self, units):
         return np.flatnonzero(np.isin(self.units, [*units, -1]))
@@ -34,12 +34,12 @@ class Reader:
 
 @given(st.integers(0, 2**31 - 1), st.lists(st.sampled_from([1, 3]), min_size=1, max_size=2), st.booleans())
 def test_ranking_is_brute_force_backward_elimination(seed, taps, bias):
-    readers = [Reader(np.random.default_rng([seed, number]), count, bias) for number, count in enumerate(taps)]
+    readers = [Layer(np.random.default_rng([seed, number]), count, bias) for number, count in enumerate(taps)]
 
     def error(units):
         return sum(np.sum(((one.z - one.fitted(units)) @ one.root) ** 2) / 200 for one in readers)
 
-    order, costs = rank_units([Reading(one.problem, one.units, one.root @ one.root.T) for one in readers])
+    order, costs = rank_units([Reader(one.problem, one.units, one.root @ one.root.T) for one in readers])
     for kept in range(1, 6):
         best = min(error(np.delete(order[: kept + 1], drop)) for drop in range(kept + 1))
         assert error(order[:kept]) == pytest.approx(best, rel=1e-3)

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 Weight = Float[np.ndarray, "features outputs"]
 
 
-class Regression(NamedTuple):
+class LeastSquares(NamedTuple):
     """Features are scaled to unit variance, so that nothing depends on how the units were scaled."""
 
     gram: Float[np.ndarray, "features features"]
@@ -20,7 +20,7 @@ class Regression(NamedTuple):
     target_mean: Float[np.ndarray, " outputs"]
 
     @staticmethod
-    def of(mean: np.ndarray, covariance: np.ndarray, weight: Weight, bias: bool) -> "Regression":
+    def of(mean: np.ndarray, covariance: np.ndarray, weight: Weight, bias: bool) -> "LeastSquares":
         """From the moments of `[features, targets]`. The ridge pulls towards the present `weight`.
 
         Without a `bias` to absorb the means, the features have to reproduce those too.
@@ -34,12 +34,12 @@ class Regression(NamedTuple):
         gram = covariance[:size, :size] * scale * scale[:, None]
         ridge = _ridge(gram)
         cross = covariance[:size, size:] * scale[:, None] + ridge * weight * (variance * scale)[:, None]
-        return Regression(gram + ridge * np.eye(size), cross, scale, mean[:size], mean[size:])
+        return LeastSquares(gram + ridge * np.eye(size), cross, scale, mean[:size], mean[size:])
 
     @staticmethod
-    def of_layer(mean: np.ndarray, covariance: np.ndarray, weight: Weight, bias: bool) -> "Regression":
+    def of_layer(mean: np.ndarray, covariance: np.ndarray, weight: Weight, bias: bool) -> "LeastSquares":
         """From the features' moments alone, with `features @ weight` as the targets."""
-        return Regression.of(
+        return LeastSquares.of(
             np.append(mean, mean @ weight), np.hstack([covariance, covariance @ weight]), weight, bias
         )
 

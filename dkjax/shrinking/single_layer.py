@@ -6,8 +6,8 @@ import numpy as np
 
 from dkjax.runtime.arrays import as_array
 from dkjax.runtime.checks import require_finite
-from dkjax.shrinking.refitting import Regression
-from dkjax.shrinking.selection import Reading, rank_units
+from dkjax.shrinking.least_squares import LeastSquares
+from dkjax.shrinking.selection import Reader, rank_units
 from dkjax.spectra.moments import Moments
 from dkjax.spectra.stream import spectrum_of_moments
 
@@ -47,8 +47,8 @@ def shrink_layer(
     inputs = spectrum_of_moments(moments, "the layer's input")
     if inputs.rows <= count:
         raise ValueError(f"{inputs.rows} rows are too few to refit {count} inputs")
-    problem = Regression.of_layer(inputs.mean, inputs.covariance, weight, bias)
-    kept = np.sort(rank_units([Reading(problem, np.arange(moments.width))], down_to=count).order[:count])
+    problem = LeastSquares.of_layer(inputs.mean, inputs.covariance, weight, bias)
+    kept = np.sort(rank_units([Reader(problem, np.arange(moments.width))], down_to=count).order[:count])
     refitted, shift = problem.refit(kept)
     change = refitted - weight
     squared = np.sum(change * (inputs.covariance @ change)) + np.sum((inputs.mean @ change + shift) ** 2)
