@@ -106,7 +106,7 @@ def analyze(
     size, params = read.batch_size(most=CHUNK_ROWS), jax.device_put(read.host_params)
     # The canonical scale of one layer depends on all the later ones.
     names = tuple(read.structure.layers)[1:] if isinstance(model, Network) else tuple(read.layers)
-    streams = {name: SpectrumStream(f"layer {name}") for name in names}
+    streams = {name: SpectrumStream(f"layer {name}", owns_batches=True) for name in names}
     for index, (rows, real) in enumerate(masked_batches(chain([first], parts), size)):
         progress("measuring spectra", min(index * size / first.examples, 1))
         for name, (values, counted) in _layer_inputs(read.structure, names, params, rows).items():

@@ -85,10 +85,11 @@ class SpectrumStream:
 
     Device batches shaped like the first go straight in. The rest are regrouped on the host into chunks of one size.
     The host looks at a batch's rows while the device sums the next, so that an accelerator never waits for it.
+    With `owns_batches`, the caller promises not to donate or overwrite a JAX array that it has added.
     """
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, *, owns_batches: bool = False) -> None:
+        self.name, self._owns_batches = name, owns_batches
         self._first_shape: tuple[int, ...] = ()
         self._sequences = self._rows = 0
         self._grouped = self._has_positions = False
@@ -115,12 +116,11 @@ class SpectrumStream:
         if isinstance(batch, jax.Array) and self._goes_straight_in(batch):
             self._flush()
             origins = self._origins(np.arange(len(batch)), math.prod(batch.shape[1:-1]), labels)
-            # The copy is for a caller that donates its batch to another program before the rows are looked at.
-            self._sum(batch if on_host(batch) else batch.copy(), used, origins)
+            self._sum(batch if self._owns_batches or on_host(batch) else batch.copy(), used, origins)
         else:
             self._regroup(np.asarray(batch), np.asarray(used), labels)
-        if self._waiting is not None and on_host(self._waiting.batch):
-            self._inspect_waiting()  # the caller may overwrite its memory
+        if self._waiting is not None and self._may_be_overwritten(self._waiting.batch):
+            self._inspect_waiting()
         self._sequences += len(batch) - padding
 
     def finish(self) -> Spectrum:
@@ -156,6 +156,10 @@ class SpectrumStream:
         """On a CPU, regrouping needs no transfer, and suits very short or very long batches better."""
         worth_regrouping = on_host(batch) and not 256 <= math.prod(batch.shape[:-1]) <= 16 * CHUNK_ROWS
         return not batch.is_fully_addressable or (batch.shape == self._first_shape and not worth_regrouping)
+
+    def _may_be_overwritten(self, batch: AnyArray) -> bool:
+        """On a CPU, even a JAX array may share its memory with a buffer that the caller reuses."""
+        return isinstance(batch, np.ndarray) or (on_host(batch) and not self._owns_batches)
 
     def _origins(self, entries: Int[np.ndarray, " entries"], length: int, labels: Labels | None) -> Origins:
         entry = entries if length == 1 else np.repeat(entries, length)
