@@ -57,7 +57,7 @@ def _matched(arrays: Params, original: Params, transient: frozenset[str]) -> Par
     if different := (arrays.keys() ^ original.keys()) - transient:
         raise ValueError(f"like= is another kind of model: only one of the two has {min(different)}")
     keys = {
-        name: jax.random.wrap_key_data(arrays[name], dtype=original[name].dtype)
+        name: jax.random.wrap_key_data(jax.device_put(arrays[name]), dtype=jax.typeof(original[name]).dtype)
         for name in arrays
         if _is_key(original[name])
     }

@@ -6,7 +6,7 @@ from itertools import compress
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from dkjax.models.adapters import adapt
 from dkjax.models.adapters.common import Adapted, Apply
@@ -18,18 +18,22 @@ from dkjax.models.removal import Kept, all_groups, composed, masks, narrowed, si
 from dkjax.models.tracing import shape_of
 from dkjax.network.layers import Network
 
+MASKING = 1e4  # the least size of the constants with which models mask their logits
+ROUNDING = 2e-5  # the relative error that float32 may gather in a deep model
+
 
 def verified(model: Model, batch: PyTree) -> Model:
     """The model with only those groups for which removing units was seen to equal silencing them."""
     if not any(axis is not None for axis in model.structure.output_axes):
         raise ValueError("the model returns no real-valued array with a row for each example; pick one with call=")
-    if not isinstance(model.original, Network) and model.stacks and not _removes(model, model.stacks, batch):
-        failing = [name for name, stack in model.stacks.items() if not _removes(model, {name: stack}, batch)]
-        reason = "removing its units changed the output more than silencing them does"
-        model = model.leaving_whole(dict.fromkeys(failing or model.stacks, reason))
+    needs_trial = model.stacks and not isinstance(model.original, Network)
+    if needs_trial and (fault := _removal_fault(model, model.stacks, batch)):
+        faults = {name: _removal_fault(model, {name: stack}, batch) for name, stack in model.stacks.items()}
+        reasons = {name: own for name, own in faults.items() if own}
+        model = model.leaving_whole(reasons or dict.fromkeys(model.stacks, fault))
     if not model.stacks:
-        reasons = "; ".join(f"{name}: {reason}" for name, reason in model.left_whole.items())
-        raise ValueError(f"no layer of this model can shrink ({reasons})")
+        listed = "; ".join(f"{name}: {reason}" for name, reason in model.left_whole.items())
+        raise ValueError(f"no layer of this model can shrink ({listed})")
     return model
 
 
@@ -45,7 +49,7 @@ def rebuilt(model: Model, params: Params, kept: Kept, batch: PyTree) -> object:
     return model.adapted.build(narrow, composed(model.adapted.masks, masks(params, model.stacks, kept)))
 
 
-def _removes(model: Model, stacks: Stacks, batch: PyTree) -> bool:
+def _removal_fault(model: Model, stacks: Stacks, batch: PyTree) -> str | None:
     # Each step of a scan keeps other units, as it will in the end.
     kept = {
         group.name: np.sort(np.roll(np.arange(group.width), number)[::2])
@@ -54,14 +58,14 @@ def _removes(model: Model, stacks: Stacks, batch: PyTree) -> bool:
     narrow = partial(run_narrowed, masks=masks(model.params, stacks, kept), original=model.structure.shapes)
     removed = jax.jit(lambda params, batch: narrow(lambda wide: model.adapted.apply(wide, batch), params))
     compute = partial(removed, jax.device_get(narrowed(model.params, stacks, kept)), batch)
-    return _agrees(model, compute, silenced(model.params, stacks, kept), batch)
+    return _fault(model, compute, silenced(model.params, stacks, kept), batch)
 
 
 def _infers(model: Model, own: Adapted, expected: Params, batch: PyTree) -> bool:
     """Whether the model's own code gives the right output, as it does not where it uses a width as a number."""
     shapes = tuple((name, shape_of(array)) for name, array in own.params.items())
     compute = partial(_in_float32, own.apply, shapes, jax.device_get(own.params), batch)
-    return _agrees(model, compute, expected, batch)
+    return not _fault(model, compute, expected, batch)
 
 
 def _trains(model: Model, own: Adapted, batch: PyTree) -> bool:
@@ -81,21 +85,29 @@ def _has_idle_reader(model: Model, own: Adapted) -> bool:
     return any(sizes.intersection(model.params[name].shape) for name in model.adapted.trained - used)
 
 
-def _agrees(model: Model, compute: Callable[[], PyTree], expected: Params, batch: PyTree) -> bool:
+def _fault(model: Model, compute: Callable[[], PyTree], expected: Params, batch: PyTree) -> str | None:
+    """How a narrower model falls short of the original with the `expected` parameters, if it does."""
     try:
         found = jax.tree.leaves(compute())
-    except Exception:  # whatever the model raises at another width means that it cannot run at that width
-        return False
+    except Exception as error:  # whatever a model raises at another width means that it cannot run at that width
+        return f"without some of its units, the model raises {type(error).__name__}: {error}".splitlines()[0]
     shapes = tuple(model.structure.shapes.items())
     wanted = jax.tree.leaves(_in_float32(model.adapted.apply, shapes, jax.device_get(expected), batch))
     for one, other, axis in zip(found, wanted, model.structure.output_axes, strict=True):
-        if one.shape != other.shape:
-            return False
-        if axis is not None:
-            one, other = (np.nan_to_num(np.asarray(array, float), posinf=0, neginf=0) for array in (one, other))
-            if np.linalg.norm(one - other) > 3e-4 * np.linalg.norm(other):  # half of float32's digits
-                return False
-    return True
+        if one.shape != other.shape or (axis is not None and not _is_close(one, other)):
+            return "removing its units changed the output more than silencing them does"
+    return None
+
+
+def _is_close(found: Array, wanted: Array) -> bool:
+    """To half of float32's digits in the output's spread, which neither an offset nor masked logits may inflate."""
+    one, other = np.asarray(found, float), np.asarray(wanted, float)
+    masked = ((one == other) & (np.abs(other) >= MASKING)) | (np.isnan(one) & np.isnan(other))
+    one, other = one[~masked], other[~masked]
+    if not (np.isfinite(one).all() and np.isfinite(other).all()):
+        return False
+    spread = np.linalg.norm(other - other.sum() / max(other.size, 1))
+    return bool(np.linalg.norm(one - other) <= 3e-4 * spread + ROUNDING * np.linalg.norm(other))
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -105,7 +117,7 @@ def _in_float32(apply: Apply, shapes: tuple, params: Params, batch: PyTree) -> P
 
 def _traces(apply: Apply, params: Params, batch: PyTree) -> bool:
     try:
-        jax.eval_shape(apply, params, batch)
+        jax.eval_shape(partial(apply), params, batch)  # a partial is hashable, whatever the model holds
     except Exception:  # the trial is a guess at how the model is trained, and may well be no valid call
         return False
     return True

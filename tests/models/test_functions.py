@@ -247,6 +247,18 @@ def test_stacks_that_cannot_shrink_have_a_true_reason(reason):
     assert not model.stacks and reason in model.left_whole["stack"]
 
 
+def test_masked_logits_hide_no_wrong_model():
+    """Logits that are masked with a huge constant must not hide that the code divides by its width."""
+
+    def apply(p, x):
+        logits = jnp.tanh(x @ p["up"]) @ p["down"] / len(p["down"])
+        return jnp.where(np.arange(3)[None, None] < 2, logits, -1e9)
+
+    params = {"up": zoo.Draw(0)(8, zoo.twice(6)), "down": zoo.Draw(1)(6, 3)}
+    small = halved(apply, params, TOKENS, loss="kl")
+    np.testing.assert_allclose(jax.jit(small.model)(TOKENS), jax.jit(apply)(params, TOKENS), atol=1e-3)
+
+
 def test_a_fixed_batch_size_is_explained():
     with pytest.raises(TypeError, match="for any number of examples"):
         dk.analyze(lambda w, x: x.reshape(192, 40) @ w, TOKENS, variables=np.ones((40, 2), "f"))

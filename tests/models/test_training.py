@@ -11,6 +11,7 @@ import pytest
 from flax import linen as nn
 from flax import nnx
 
+import dkjax as dk
 from dkjax.models.model import read_model
 from dkjax.models.rebuilding import rebuilt
 from tests.models.zoo import TOKENS
@@ -84,6 +85,22 @@ def test_a_narrow_module_is_an_ordinary_object():
     output = jax.jit(lambda x: small(x))(BATCH)
     assert (small.describe(), small.act(BATCH)) == ("6 units", "left" if output.mean() > 0 else "right")
     assert type(copy.deepcopy(small)) is type(small) is not WithMethods
+
+
+def test_a_module_may_hold_settings_that_change():
+    class Configured(TwoHeads):
+        def __init__(self):
+            super().__init__()
+            self.settings = {"scale": 1.0}
+
+        def __call__(self, x):
+            return self.policy(self.up(self.settings["scale"] * x))
+
+    model = Configured()
+    before = dk.analyze(model, TOKENS, layers="policy").layers["policy"].eigenvalues[0]
+    model.settings["scale"] = 2.0
+    after = dk.analyze(model, TOKENS, layers="policy").layers["policy"].eigenvalues[0]
+    assert after == pytest.approx(4 * before, rel=1e-4) and type(every_other_unit(model)) is Configured
 
 
 class Normalised(eqx.Module):

@@ -1,5 +1,6 @@
 """One short adapter for each kind of model. It turns the model into a function of named arrays, and back."""
 
+from functools import partial
 from typing import Any
 
 from dkjax.models.adapters.common import Adapted, Call, library_of
@@ -9,7 +10,16 @@ from dkjax.models.adapters.without_masks import WithoutMasks
 from dkjax.network.layers import Network
 
 
-def adapt(model: Any, variables: object = None, call: Call | None = None) -> Adapted:
+def adapt(model: object, variables: object = None, call: Call | None = None) -> Adapted:
+    adapted = _by_library(model, variables, call)
+    try:
+        hash(adapted.apply)
+    except TypeError:  # it holds something that can change, such as a dict of settings, so it shares no programs
+        return adapted._replace(apply=partial(adapted.apply))
+    return adapted
+
+
+def _by_library(model: Any, variables: object, call: Call | None) -> Adapted:
     """A library is imported only for those who bring one of its models."""
     library = library_of(model)
     if variables is not None and (library in ("flax.nnx", "equinox") or isinstance(model, Network | Function)):
