@@ -59,7 +59,7 @@ def _methods(cls: type, library: Library) -> list[str]:
 
 @cache  # so that copies of a module have one type, and with it one tree structure
 def _subclass(base: type, masks: FrozenMasks, library: Library) -> type:
-    def pickled(self: object, protocol: int) -> tuple:
+    def pickled(self: Any, protocol: int) -> tuple:
         _, _, *state = super(subclass, self).__reduce_ex__(protocol)
         return _blank, (base, masks, library), *state
 
