@@ -23,7 +23,7 @@ from dkjax.shrinking.cutting import Cutter
 from experiments.harness import Results, parser, show, timed, warm_seconds
 from experiments.models import scanned
 
-RATES = (3e-4, 1e-3, 3e-3, 1e-2)
+RATES = (3e-4, 1e-3, 3e-3)
 
 
 class Contest:
@@ -44,6 +44,7 @@ class Contest:
         flops = [model.flops.total for model in (read_model(self.apply, self.x, params), self.model)]
         row = {"selector": selector, "fitting": fitting, "KL": kl, "flops": flops[0] / flops[1], "seconds": seconds}
         self.rows.append(row)
+        print(*row.values(), flush=True)
         return kl
 
     def shrink(self, tune, **size):
@@ -75,9 +76,13 @@ class Contest:
         return self.score(selector, "refit and tuning" if tune else "refit", small.variables)
 
 
+def training_steps(args):
+    return 3 if args.quick else 1000
+
+
 def trained_once(args, train):
     """Training is the longest part, so its result is kept beside the figures."""
-    path = args.out / f"half_cost_{args.model}_{args.seed}_{args.steps}.pickle"
+    path = args.out / f"half_cost_{args.model}_{args.seed}_{training_steps(args)}.pickle"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(pickle.dumps(train()))
@@ -109,12 +114,12 @@ def transformer(args):
     train, test = (
         scanned.sequences((args.data / f"wikitext2.{part}.txt").read_text("utf-8")) for part in ("valid", "test")
     )
-    batches = train[random.integers(len(train), size=(2 * args.steps, 16))]
+    batches = train[random.integers(len(train), size=(2 * training_steps(args), 16))]
     params = trained_once(
         args,
         lambda: scanned.descended(scanned.next_byte_loss, scanned.init(args.seed, depth=4), batches, 3e-3, 0.1),
     )
-    contest = Contest(scanned.apply, params, random.permutation(train)[:2048], random.permutation(test)[:512], args)
+    contest = Contest(scanned.apply, params, random.permutation(train)[:512], random.permutation(test)[:512], args)
     print(f"Test loss: {scanned.next_byte_loss(params, contest.test):.3f} nats a byte")
     ours = contest.ours([False] if args.alone else [False, True])
     if args.alone:
@@ -157,11 +162,11 @@ def resnet(args):
         resnet.distorted_digits(random, *pair) for pair in [(sources[400:], 16_384), (sources[:400], 2048)]
     )
     images, labels = torch.tensor(x, device=device), torch.tensor(labels, device=device)
-    batches = random.integers(len(x), size=(args.steps, 128))
+    batches = random.integers(len(x), size=(training_steps(args), 128))
     module = trained_once(
         args, lambda: resnet.descended(resnet.ResNet().to(device), images, labels, batches, 3e-3, 0.05)
     )
-    contest = Contest(resnet.apply, resnet.as_params(module), x[:4096], test, args)
+    contest = Contest(resnet.apply, resnet.as_params(module), x[:2048], test, args)
     print(f"Test accuracy: {np.mean(contest.log_p.argmax(1) == truth[: len(contest.test)]):.3f}")
     contest.ours([False] if args.alone else [False, True])
     if args.alone:
@@ -182,7 +187,7 @@ def resnet(args):
             twin.zero_grad()
             if criterion == "GroupHessian":  # the Fisher criterion, which needs each example's gradient
                 importance.zero_grad()
-                for row in random.integers(4096, size=64):
+                for row in random.integers(2048, size=64):
                     twin.zero_grad()
                     torch.nn.functional.cross_entropy(twin(images[row][None]), labels[row][None]).backward()
                     importance.accumulate_grad(twin)
@@ -209,9 +214,9 @@ def resnet(args):
     best = min(twins, key=lambda name: contest.with_our_fitting(name, kept_channels(twins[name]), tune=False))
     contest.with_our_fitting(best, kept_channels(twins[best]), tune=True)
     with torch.no_grad():
-        probabilities = module(images[:4096]).softmax(1)
+        probabilities = module(images[:2048]).softmax(1)
     for rate in RATES:
-        tuned = resnet.descended(copy.deepcopy(twins[best]), images, probabilities, batches % 4096, rate)
+        tuned = resnet.descended(copy.deepcopy(twins[best]), images, probabilities, batches[: args.steps] % 2048, rate)
         contest.score(best, f"Adam at {rate}", resnet.as_params(tuned))
     return contest.rows
 
@@ -222,7 +227,7 @@ def main(argv=None):
     options.add_argument(
         "--data", type=Path, help="for the transformer: folder of wikitext2.valid.txt and .test.txt"
     )
-    options.add_argument("--steps", type=int, default=1000, help="of tuning")
+    options.add_argument("--steps", type=int, default=500, help="of tuning")
     options.add_argument("--alone", action="store_true", help="only dkjax without tuning, for its speed-up")
     args = options.parse_args(argv)
     show(Results(f"half_cost_{args.model}", args).get("comparison", globals()[args.model], args))
