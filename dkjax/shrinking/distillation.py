@@ -109,7 +109,8 @@ def distilled(
     work = tuning.batch_size * model.flops.total + _widest(blocks) * optax.tree.size(blocks)
     task, rows = jax.device_put((task, (tuning.rows, tuning.references)))
     options = {"steps": tuning.steps, "batch_size": tuning.batch_size, "step_work": work, "progress": progress}
-    blocks, _ = descend(jax.random.key(tuning.seed), blocks, task, rows, **options)
+    convolves = any(step.name == "conv_general_dilated" for step in model.structure.flops)
+    blocks, _ = descend(jax.random.key(tuning.seed), blocks, task, rows, step_by_step=convolves, **options)
     tuned: Params = {
         name: np.reshape(own, start[name].shape).astype(start[name].dtype) for name, own in blocks.items()
     }

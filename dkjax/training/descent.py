@@ -45,6 +45,7 @@ def descend(
     steps: int,
     batch_size: int | None,
     step_work: int | float,
+    step_by_step: bool = False,
     progress: Progress = silent,
 ) -> tuple[Params, Float[Array, " steps"]]:
     """Minimise the mean of `task.row_losses`; return the last iterate and each step's loss.
@@ -52,6 +53,8 @@ def descend(
     `data` is a pytree of device arrays with rows along the first axis, and `mask` marks the rows in use. The
     rows are shuffled once and then visited in turn, which is cheaper and less noisy than sampling them.
     `step_work`, a step's multiply-adds, sets how often `progress` is called, and has no effect on the result.
+    With `step_by_step`, the host runs the loop: inside a compiled one, a CPU takes over twenty times as long
+    for the gradient of a convolution.
     """
     sharding = row_sharding(jax.tree.leaves(data)[0], data, mask, params, task)
     if batch_size is not None and batch_size >= count_rows(data):
@@ -64,7 +67,8 @@ def descend(
     for first in range(0, steps, length):
         progress("training", first / steps)
         last = min(first + length, steps)
-        state = _one_round(sharding, state, task, data, mask, order, first, last, batch_size=batch_size)
+        for span in [(index, None) for index in range(first, last)] if step_by_step else [(first, last)]:
+            state = _one_round(sharding, state, task, data, mask, order, *span, batch_size=batch_size)
         jax.block_until_ready(state.cursor)
     return state.params, state.losses
 
@@ -98,7 +102,7 @@ def _descend(
     mask: Mask,
     order: Int[Array, " rows"] | None,
     first: Int[ArrayLike, ""],
-    last: Int[ArrayLike, ""],
+    last: Int[ArrayLike, ""] | None,
     *,
     batch_size: int | None,
 ) -> DescentState:
@@ -122,7 +126,7 @@ def _descend(
         return DescentState(params, optimizer_state, (state.cursor + (batch_size or 0)) % used, losses)
 
     with jax.default_matmul_precision("highest"):  # the optimiser's products too
-        return jax.lax.fori_loop(first, last, step, state)
+        return step(first, state) if last is None else jax.lax.fori_loop(first, last, step, state)
 
 
 _all_steps = row_parallel(static=("batch_size",))(_descend)

@@ -216,7 +216,9 @@ def resnet(args):
     with torch.no_grad():
         probabilities = module(images[:2048]).softmax(1)
     for rate in RATES:
-        tuned = resnet.descended(copy.deepcopy(twins[best]), images, probabilities, batches[: args.steps] % 2048, rate)
+        tuned = resnet.descended(
+            copy.deepcopy(twins[best]), images, probabilities, batches[: args.steps] % 2048, rate
+        )
         contest.score(best, f"Adam at {rate}", resnet.as_params(tuned))
     return contest.rows
 

@@ -27,6 +27,15 @@ def graph():
     return nnx.Sequential(nnx.Linear(2, 5, rngs=nnx.Rngs(0)), nnx.gelu, nnx.Linear(5, 1, rngs=nnx.Rngs(1)))
 
 
+def function(params, x):
+    """Its width is written in, so the saved result has masks."""
+    return jax.nn.gelu(x @ params["up"]).reshape(-1, 5) @ params["down"]
+
+
+def original(kind):
+    return {"shrunk_nnx": graph(), "shrunk_function": function}.get(kind, LINEN)
+
+
 def from_regressor(model):
     return [*model.predict(FRAME[:3], return_std=True), *model.predict_interval(FRAME[:3], 0.8)]
 
@@ -39,6 +48,7 @@ OUTPUTS = {
     "shrunk": lambda small: dk.forward(small.model, X[:3]),
     "shrunk_nnx": lambda small: small.model(X[:3]),
     "shrunk_linen": lambda small: small.model(X[:3]),
+    "shrunk_function": lambda small: small.model(X[:3]),
     "posterior": lambda posterior: posterior.interval(X[:3]),
     "regressor_erm": from_regressor,
     "regressor_bayes": from_regressor,
@@ -49,7 +59,7 @@ OUTPUTS = {
     "path", sorted(SAVED.glob("*/*.safetensors")), ids=lambda path: f"{path.parent.name}/{path.stem}"
 )
 def test_a_saved_file_gives_its_outputs(path):
-    result = dk.load(path, like=graph() if path.stem == "shrunk_nnx" else LINEN)
+    result = dk.load(path, like=original(path.stem))
     expected = json.loads((path.parent / "outputs.json").read_text())[path.stem]
     np.testing.assert_allclose(OUTPUTS[path.stem](result), expected, rtol=1e-3, atol=1e-4)
     assert repr(result)
@@ -87,6 +97,7 @@ def write_current_format():
         "shrunk": dk.shrink(network, X, **cut),
         "shrunk_nnx": dk.shrink(graph(), X, **cut),
         "shrunk_linen": dk.shrink(LINEN, X, variables=LINEN.init(key, X), **cut),
+        "shrunk_function": dk.shrink(function, X, variables={"up": X[:5].T, "down": X[5:10, :1]}, **cut),
         "posterior": dk.sample_posterior(key, X, y, hidden=(2,), noise="varying", chains=2, draws=10),
         "regressor_erm": dk.Regressor("erm", **settings).fit(FRAME, y),
         "regressor_bayes": dk.Regressor("bayes", **settings).fit(FRAME, y),

@@ -13,7 +13,7 @@ import pytest
 import dkjax as dk
 from dkjax.files.schemas import RECORDS
 from dkjax.files.tree import record_of
-from tests.files.test_releases import LINEN, OUTPUTS, SAVED, graph
+from tests.files.test_releases import OUTPUTS, SAVED, original
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.kind)
@@ -52,9 +52,9 @@ def assert_same(loaded, saved):
         np.testing.assert_array_equal(loaded, saved, strict=True)
 
 
-@pytest.mark.parametrize("kind", OUTPUTS)
+@pytest.mark.parametrize("kind", [path.stem for path in sorted(SAVED.glob("v1/*.safetensors"))])
 def test_a_format_1_file_saved_again_gives_the_same_result(kind, tmp_path):
-    like = graph() if kind == "shrunk_nnx" else LINEN
+    like = original(kind)
     migrated = dk.load(SAVED / "v1" / f"{kind}.safetensors", like=like)
     dk.save(migrated, tmp_path / "again")
     again = dk.load(tmp_path / "again", like=like)

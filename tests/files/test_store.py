@@ -17,7 +17,7 @@ from dkjax.files.store import as_bytes
 from tests.files.test_releases import OUTPUTS, SAVED
 from tests.files.test_schemas import assert_same
 
-KINDS = st.sampled_from([kind for kind in OUTPUTS if kind not in ("shrunk_nnx", "shrunk_linen")])
+KINDS = st.sampled_from([kind for kind in OUTPUTS if not kind.startswith("shrunk_")])
 
 
 @pytest.fixture(scope="module")

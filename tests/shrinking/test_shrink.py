@@ -42,6 +42,12 @@ def test_analyze_flags_only_the_full_layer(network):
     assert analysis.dof()["hidden2"].estimate == pytest.approx(1, abs=0.01)
 
 
+def test_neither_dead_units_nor_an_untrained_layer_get_advice_to_widen(network):
+    for model in (network, edited(network, lambda first, second, last: first.bias[:3].fill(-100))):
+        analysis = dk.analyze(model, X, lam=2e-6)
+        assert analysis.full and "wider" not in repr(analysis)
+
+
 def test_the_reported_error_is_the_true_one_and_tuning_lowers_it(network):
     untuned, tuned = (dk.shrink(network, X, widths=(8, 6), validation=FRESH, tune=steps) for steps in (False, 400))
     for small in (untuned, tuned):

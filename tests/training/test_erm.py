@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import optax
@@ -7,6 +9,7 @@ from scipy.optimize import brentq
 import dkjax as dk
 from dkjax.network.ball import norms
 from dkjax.network.resizing import resized
+from dkjax.training.descent import descend
 from tests import oracles
 
 KEY = jax.random.key(0)
@@ -98,3 +101,13 @@ def test_bad_rows_are_named(table):
     x[7, 2] = np.inf
     with pytest.raises(ValueError, match="row 7, column 2"):
         linear_fit((x, y))
+
+
+def test_stepping_from_the_host_gives_what_the_compiled_loop_gives(monkeypatch):
+    x = np.linspace(-1, 1, 64, dtype="f")[:, None]
+    options = {"hidden": (4,), "radii": dk.Radii(2.0, 1.0), "steps": 20, "batch_size": 8, "optimizer": "blockwise"}
+    looped = dk.fit_erm(jax.random.key(0), x, np.abs(x), **options)
+    monkeypatch.setattr("dkjax.training.erm.descend", partial(descend, step_by_step=True))
+    np.testing.assert_allclose(
+        dk.fit_erm(jax.random.key(0), x, np.abs(x), **options).losses, looped.losses, rtol=1e-3
+    )
