@@ -18,7 +18,7 @@ class Augmented(NamedTuple):
     """The real rows, followed by synthetic ones."""
 
     rows: Rows
-    method: Literal["nearby rows", "renamed tokens"] | None
+    method: Literal["nearby rows", "renamed tokens", "spliced sequences"] | None
     refit_rows: int
     """How many of the rows a least-squares refit gains from."""
 
@@ -45,6 +45,9 @@ def augmented(
         copies = [Rows(renamed_tokens(random, x), rows.mask) for _ in range(3)]
         filled, refit_rows = join_rows([rows, *copies]), 3 * len(x) // 2
         return Augmented(filled if tuning else filled.first(refit_rows), "renamed tokens", refit_rows)
+    elif is_text and x.size <= ENOUGH // 2 and tuning and rows.mask.all() and _no_fixed_position(x):
+        copies = [Rows(spliced_sequences(random, x), rows.mask) for _ in range(8)]
+        return Augmented(join_rows([rows, *copies]), "spliced sequences", len(x))
     return Augmented(rows, None, rows.examples)
 
 
@@ -95,3 +98,17 @@ def renamed_tokens(
     random_ids = random.integers(max(ids.min(), 1), ids.max() + 1, len(ids))
     renamed = np.where(rare & (ids > 0), random_ids, ids)  # 0 and below are often padding
     return renamed[entry_at].reshape(tokens.shape).astype(tokens.dtype)
+
+
+def spliced_sequences(
+    random: np.random.Generator, tokens: Int[np.ndarray, "sequences length"]
+) -> Int[np.ndarray, "sequences length"]:
+    """The end of each sequence followed by the start of another. It suits a text that uses all its vocabulary."""
+    count, length = tokens.shape
+    pairs = np.hstack([tokens, random.permutation(tokens)])
+    return np.take_along_axis(pairs, random.integers(1, length, (count, 1)) + np.arange(length), axis=1)
+
+
+def _no_fixed_position(tokens: Int[np.ndarray, "sequences length"]) -> bool:
+    """A token that most sequences start or end with, such as a class token or padding, has to stay there."""
+    return all(np.unique(tokens[:, end], return_counts=True)[1].max() < len(tokens) / 2 for end in (0, -1))

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import dkjax as dk
+from dkjax.shrinking.augmentation import augmented
+from dkjax.shrinking.rows import collect_rows
 from tests.models import zoo
 from tests.models.zoo import TOKENS, relative_error
 
@@ -94,3 +96,13 @@ def test_integer_codes_that_are_not_tokens_are_never_made_up(random):
     assert (
         dk.shrink(apply, codes, variables=params, widths={"down": 3}, tune=False, effort=1e-9).augmentation is None
     )
+
+
+def test_a_text_of_few_ids_is_spliced_unless_a_token_has_a_fixed_place(random):
+    tokens = random.integers(1, 20, size=(40, 6))
+    rows, method, _ = augmented(random, collect_rows(tokens), True, True, accepts=np.isfinite)
+    windows = {(*one[cut:], *other[:cut]) for one in tokens for other in tokens for cut in range(6)}
+    assert method == "spliced sequences" and rows.examples == 360
+    assert set(map(tuple, rows.inputs)) <= windows and len(np.unique(rows.inputs, axis=0)) > 300
+    tokens[:, 0] = 0
+    assert augmented(random, collect_rows(tokens), True, True, accepts=np.isfinite).method is None
