@@ -12,7 +12,7 @@ import dkjax as dk
 from dkjax.models.model import read_model
 from dkjax.posterior import predictive, samplers, sampling
 from dkjax.posterior.density import Architecture, Problem
-from dkjax.shrinking.sensitivities import _pulled_back
+from dkjax.shrinking.sensitivities import _pulled_back, _stretches
 from dkjax.spectra.device_rows import _gather, measure_batch
 from tests import oracles
 
@@ -52,7 +52,8 @@ def streaming(key, x):
 def flax_gradients():
     module = nnx.Sequential(nnx.Linear(3, 8, rngs=nnx.Rngs(0)), nnx.gelu, nnx.Linear(8, 2, rngs=nnx.Rngs(1)))
     model = read_model(module, X)
-    return lambda key, x: _pulled_back(model.structure, tuple(model.readers), model.params, x, x[:, :2])
+    ((segment, weights, layers),) = _stretches(model, X, model.params)
+    return lambda key, x: _pulled_back(segment, tuple(layers.values()), True, [x], weights, [x[:, :2]])
 
 
 PROGRAMS = {

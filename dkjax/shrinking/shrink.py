@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from jaxtyping import PyTree
@@ -112,7 +112,8 @@ def _request(
     if widths is not None:
         named = _named_widths(widths, model)
         return lambda fitter: fitter.attempt(named)[0]
-    budgeted, share = next((name, share) for name, share in shares.items() if share is not None)
+    budgeted: Budgeted = next(name for name in shares if shares[name] is not None)  # pyright: ignore
+    share = cast(float, shares[budgeted])
     cost = cost_of(model, budgeted)
     least = cost(np.minimum(multiples(model, multiple_of), cost.full)) / cost.total
     if budgeted != "keep" and least > share:
@@ -190,7 +191,7 @@ def _widest_layer(model: Model) -> int:
 def _named_widths(widths: GivenWidths, model: Model) -> Widths:
     full = model.widths
     if not isinstance(widths, Mapping):
-        if np.shape(widths) != (len(full),):
+        if np.asarray(widths).shape != (len(full),):
             raise ValueError(f"widths needs one value for each of {list(full)}, not {widths}")
         widths = dict(zip(full, np.asarray(widths).tolist(), strict=True))
     for name, width in widths.items():

@@ -4,8 +4,7 @@ No stretch of the model runs again for a later layer, so the cost grows in propo
 layer's moments exist at a time.
 """
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,10 +14,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from dkjax.models.layers import Layer, Layout
-from dkjax.models.program import Params, Program, Value, evaluate
-from dkjax.models.structure import Structure, arguments
+from dkjax.models.program import Params, Step, Value
+from dkjax.models.structure import Structure
 from dkjax.runtime.annotations import AnyArray
 from dkjax.shrinking.rows import Rows, broadcast_mask
+from dkjax.shrinking.segments import Segmenter, run_segment
 from dkjax.spectra.moments import Moments
 
 MAX_WAITING = 2**28  # activations; where more would have to wait, the batches start again from further back
@@ -38,27 +38,18 @@ class _Taps(NamedTuple):
     skip: Value | Array | None = None
 
 
-@dataclass(frozen=True)
-class _Segment:
-    """A stretch of a program. Blocks that compute the same function are equal, and share a compilation."""
-
-    program: Program = field(compare=False)
-    signature: Hashable
-
-
 class Sweep:
     """Runs the original and a student side by side. Ask for the layers in the order in which they run."""
 
     def __init__(self, structure: Structure, original: Params, batches: Sequence[Rows]) -> None:
         program, self._layers = structure.at(batches[0].inputs)
-        self._program, self._original, self._masks = program.pruned(), original, [batch.mask for batch in batches]
-        self._place = {step: place for place, step in enumerate(self._program.steps)}
-        self._spans = _spans(self._program)
-        self._waiting = np.zeros(len(self._place) + 2, int)  # how many values a batch holds before each step
-        for value, (first, last) in self._spans.items():
-            self._waiting[first : last + 1] += value.size
-        self._frontier = [value for value in program.inputs if value.from_data]
-        self._after = 0
+        self._segmenter, self._original, self._masks = (
+            Segmenter(program),
+            original,
+            [batch.mask for batch in batches],
+        )
+        self._frontier = self._segmenter.data
+        self._last: Step | None = None
         self._teacher = [jax.tree.leaves(batch.inputs) for batch in batches]
         self._student = list(self._teacher)
 
@@ -67,20 +58,21 @@ class Sweep:
         layer, frontier = self._layers[name], self._next_frontier(self._layers[name])
         taps = _Taps(layer.input) if student is None else _Taps(layer.input, layer.step.outputs[0], layer.skip)
         values, structure = jax.tree.flatten((taps, frontier))
-        program = self._program.computing(values, self._frontier)
-        segment, weights = _Segment(program, program.signature()), program.inputs[len(self._frontier) :]
-        teacher_weights = arguments(weights, self._original, [])
-        student_weights = None if student is None else arguments(weights, student, [])
+        segment = self._segmenter.segment(self._frontier, values)
+        teacher_weights, student_weights = (
+            segment.weights(self._original),
+            segment.weights(student) if student else [],
+        )
         moments = None
         for number, mask in enumerate(self._masks):
             original, self._teacher[number] = structure.unflatten(
-                _run(segment, self._teacher[number], teacher_weights)
+                run_segment(segment, self._teacher[number], teacher_weights)
             )
-            if student_weights is None:
+            if not student:
                 x, targets = original.input, []
             else:
                 shrunk, self._student[number] = structure.unflatten(
-                    _run(segment, self._student[number], student_weights)
+                    run_segment(segment, self._student[number], student_weights)
                 )
                 x, targets = shrunk.input, [_target(original.output, original.skip, shrunk.skip)]
             moments = jax.block_until_ready(with_rows(moments, layer, x, targets, mask))
@@ -89,29 +81,9 @@ class Sweep:
 
     def _next_frontier(self, layer: Layer) -> list[Value]:
         """What the batches hold at the narrowest point between the last layer and this one."""
-        first, last = self._after, self._place[layer.step]
-        self._after = last + 1
-        place = last - int(np.argmin(self._waiting[first : last + 1][::-1]))
-        if self._waiting[place] * len(self._masks) > MAX_WAITING:
-            return self._frontier
-        return [value for value, (born, used) in self._spans.items() if born <= place <= used]
-
-
-def _spans(program: Program) -> dict[Value, tuple[int, int]]:
-    """For each activation, the first step before which it exists, and the last step that uses it."""
-    born = {value: place + 1 for place, step in enumerate(program.steps) for value in step.outputs}
-    return {
-        value: (born.get(value, 0), place)
-        for place, step in enumerate(program.steps)
-        for value in step.inputs
-        if value.from_data
-    }
-
-
-@partial(jax.jit, static_argnums=0)
-def _run(segment: _Segment, activations: list[Array], weights: list[Array]) -> list[Array]:
-    arrays = zip([*activations, *weights], segment.program.inputs, strict=True)
-    return list(map(jnp.asarray, evaluate(segment.program, [array.astype(value.dtype) for array, value in arrays])))
+        frontier, self._last = self._segmenter.frontier(self._last, layer.step), layer.step
+        too_many = sum(value.size for value in frontier) * len(self._masks) > MAX_WAITING
+        return self._frontier if too_many else frontier
 
 
 @jax.jit
