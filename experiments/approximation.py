@@ -26,9 +26,9 @@ def measure(network, x, width, seeds, seed):
             )
         )(keys(seed, seeds))
         found[sampling] = built.error / reference.std()
-    small = dk.shrink(network, x, widths=widths, validation=x, tune=False, seed=seed)
+    small = dk.shrink(network, x, widths=widths, tune=False, seed=seed)
     return found | {
-        "default, untuned": [small.error],
+        "default, untuned": [np.sqrt(np.mean((dk.forward(small.model, x) - reference) ** 2)) / reference.std()],
         "bound": built.delta1 / reference.std(),
         "conditions hold": built.conditions_hold,
     }
