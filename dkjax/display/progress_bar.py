@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from dkjax.runtime.progress import silent
+
 
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float], None]]:
@@ -16,7 +18,9 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
     """
     console = Console(stderr=True)
     columns = SpinnerColumn(), TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
-    quiet = not (console.is_terminal or console.is_jupyter)
-    with Progress(*columns, console=console, transient=True, disable=quiet, redirect_stdout=False) as bar:
+    if not (console.is_terminal or console.is_jupyter):  # even a disabled bar prints a line in rich 13
+        yield silent
+        return
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task("starting", total=1.001)  # never quite complete, which would stop the clock
         yield lambda stage, done: bar.update(task, description=stage, completed=done)
