@@ -78,7 +78,7 @@ class Model:
     def left_whole_shares(self) -> dict[str, tuple[float, float]]:
         """For each layer that is left whole, its weight's share of all the parameters and multiply-adds."""
         flops, layers = self.structure.flops, self.structure.layers
-        parameters, total_flops = self.parameters.sizes.sum(), max(self.flops.sizes.sum(), 1)
+        parameters, total_flops = self.parameters.total, max(self.flops.total, 1)
         shares = {}
         for name in self.left_whole.keys() & layers.keys():
             layer = layers[name]

@@ -1,6 +1,6 @@
 """All that a model's jaxpr says about it. It depends on shapes alone, so it is read once for each architecture."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -14,7 +14,7 @@ from dkjax.models.adapters.common import Apply
 from dkjax.models.costs import Term, flop_terms
 from dkjax.models.groups import Stacks, find_groups
 from dkjax.models.layers import Layer, by_example, example_axis, find_layers, largest_parameters, layer_name
-from dkjax.models.program import PRODUCTS, Operands, Parameter, Params, Program, Step, Value, evaluate
+from dkjax.models.program import PRODUCTS, Parameter, Params, Program, Step, Value, evaluate
 from dkjax.models.tracing import Shapes, has_product, shape_of, trace
 from dkjax.runtime.batching import count_rows
 
@@ -103,17 +103,14 @@ class Structure:
             self._programs[key] = program, layers
         return self._programs[key]
 
-    def run(self, params: Params, batch: PyTree, tap: Callable[[Layer, Array, Array], Array]) -> PyTree:
-        """The compared outputs. `tap` sees each layer's input and product, and may replace the product."""
+    def layer_inputs(self, names: Sequence[str], params: Params, batch: PyTree) -> dict[str, Array]:
+        """What each of these layers reads, as (examples, ..., features)."""
         program, layers = self.at(batch)
-        by_step = {layer.step: layer for layer in layers.values()}
-
-        def on_product(step: Step, operands: Operands, result: Array) -> Array:
-            layer = by_step.get(step)
-            return tap(layer, operands[step.inputs.index(layer.input)], result) if layer else result
-
-        results = evaluate(program, arguments(program.inputs, params, jax.tree.leaves(batch)), on_product)
-        return self.compared(jax.tree.unflatten(jax.tree.structure(self.output), results), count_rows(batch))
+        program = program.computing([layers[name].input for name in names], program.inputs)
+        arrays = evaluate(program, arguments(program.inputs, params, jax.tree.leaves(batch)))
+        return {
+            name: layers[name].layout.inputs(x, count_rows(batch)) for name, x in zip(names, arrays, strict=True)
+        }
 
     def compared(self, output: PyTree, examples: int) -> PyTree:
         """The output with its examples first and in float32, and with None for whatever is not compared."""

@@ -6,11 +6,10 @@ from itertools import chain
 
 import jax
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 from dkjax.models.adapters.common import Call
 from dkjax.models.following import READS_INPUT
-from dkjax.models.layers import Layer
 from dkjax.models.model import LayerFilter, read_model
 from dkjax.models.program import Params
 from dkjax.models.structure import Structure
@@ -119,16 +118,8 @@ def analyze(
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _layer_inputs(structure: Structure, names: tuple[str, ...], params: Params, rows: Rows) -> dict[str, tuple]:
-    found = {}
-
-    def tap(layer: Layer, x: Array, y: Array) -> Array:
-        if layer.name in names:
-            values = layer.layout.inputs(x, rows.examples)
-            found[layer.name] = values, broadcast_mask(rows.mask, values.shape[:-1])
-        return y
-
-    structure.run(params, rows.inputs, tap)
-    return found
+    inputs = structure.layer_inputs(names, params, rows.inputs)
+    return {name: (values, broadcast_mask(rows.mask, values.shape[:-1])) for name, values in inputs.items()}
 
 
 def _canonical(network: Network, layers: dict[str, Spectrum]) -> dict[str, Spectrum]:

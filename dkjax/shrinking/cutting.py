@@ -91,7 +91,7 @@ class Cutter:
             if untouched:  # nothing before this layer has changed, so it needs no refit
                 continue
             self.progress("choosing units", done / len(self.model.readers))
-            problem = _regression(sweep.statistics(name, params), layer.matrix(params), layer)
+            problem = _least_squares(sweep.statistics(name, params), layer.matrix(params), layer)
             for group in groups:
                 if group.name not in kept:
                     kept[group.name] = np.sort(self.choose(group, problem, width_of[group.name]))
@@ -130,13 +130,11 @@ class Cutter:
 
     def _newton_steps(self, params: Params, kept: Kept) -> dict[str, np.ndarray]:
         """For each layer, a step for its matrix with one for its bias as the last row."""
-        curvatures, steps = (
-            metrics(self.meter, params, self.rows.first(math.ceil(self.rows.examples / 3)), self.seed),
-            {},
-        )
+        third = self.rows.first(math.ceil(self.rows.examples / 3))
+        curvatures, steps = metrics(self.meter, params, third, self.seed), {}
         for name, statistics in gradients(self.meter, params, self.rows).items():
             layer = self.model.readers[name]
-            problem = _regression(statistics, np.zeros((layer.features, layer.outputs)), layer)
+            problem = _least_squares(statistics, np.zeros((layer.features, layer.outputs)), layer)
             gradient = np.vstack(problem.refit(self._features_left(name, kept)))
             hessian = 2 * curvatures[name].astype(float) * self.rows.examples / statistics.rows
             damping = np.where(np.diag(hessian) > 0, 0.05 * np.diag(hessian), 1)
@@ -170,7 +168,7 @@ def cut_network(network: Network, x: np.ndarray, widths: Sequence[int], progress
     return model.adapted.build(model.placed(narrowed(model.balanced(cut.params), model.stacks, cut.kept)), {})  # pyright: ignore
 
 
-def _regression(statistics: Statistics, weight: np.ndarray, layer: Layer) -> LeastSquares:
+def _least_squares(statistics: Statistics, weight: np.ndarray, layer: Layer) -> LeastSquares:
     return LeastSquares.of(statistics.mean, statistics.covariance, weight, layer.bias is not None)
 
 

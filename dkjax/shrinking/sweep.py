@@ -1,6 +1,6 @@
 """Going through a model one layer at a time, with every batch waiting just before the layer.
 
-No stretch of the model runs again for a later layer, so the cost grows in proportion to the depth, and only one
+A later layer does not start again from the inputs, so the cost grows in proportion to the depth, and only one
 layer's moments exist at a time.
 """
 
@@ -43,11 +43,8 @@ class Sweep:
 
     def __init__(self, structure: Structure, original: Params, batches: Sequence[Rows]) -> None:
         program, self._layers = structure.at(batches[0].inputs)
-        self._segmenter, self._original, self._masks = (
-            Segmenter(program),
-            original,
-            [batch.mask for batch in batches],
-        )
+        self._segmenter, self._original = Segmenter(program), original
+        self._masks = [batch.mask for batch in batches]
         self._frontier = self._segmenter.data
         self._last: Step | None = None
         self._teacher = [jax.tree.leaves(batch.inputs) for batch in batches]
@@ -59,10 +56,8 @@ class Sweep:
         taps = _Taps(layer.input) if student is None else _Taps(layer.input, layer.step.outputs[0], layer.skip)
         values, structure = jax.tree.flatten((taps, frontier))
         segment = self._segmenter.segment(self._frontier, values)
-        teacher_weights, student_weights = (
-            segment.weights(self._original),
-            segment.weights(student) if student else [],
-        )
+        teacher_weights = segment.weights(self._original)
+        student_weights = segment.weights(student) if student else []
         moments = None
         for number, mask in enumerate(self._masks):
             original, self._teacher[number] = structure.unflatten(
